@@ -1,0 +1,78 @@
+//! A read-only hash table that the daemon lays out so that lookups are short.
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::{net::Address, word::rounds};
+
+/// A value that a directory can hold. The blank value, all zeros, marks an unused entry.
+pub trait Listed: NoUninit + Zeroable {
+    fn is_blank(&self) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Zeroable)]
+#[repr(C)]
+pub struct Entry<V> {
+    pub key: Address,
+    pub value: V,
+}
+
+// SAFETY: `Shape::lay_out` checks that the fields leave no gap.
+unsafe impl<V: Listed> NoUninit for Entry<V> {}
+
+/// Where a directory puts its keys.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Shape {
+    pub factor: u64,
+    /// How many entries can be a key's first choice.
+    pub homes: u64,
+}
+
+impl Shape {
+    /// No key lies further than this from its home.
+    pub const REACH: u32 = 8;
+
+    #[inline(always)]
+    const fn home(&self, Address([first, second]): Address) -> u32 {
+        // Neighbouring IPv6 addresses differ in the top bits, which a product does not spread.
+        let folded = first.wrapping_add(second.swap_bytes());
+        crate::hash::reduce(folded.wrapping_mul(self.factor), self.homes as u32)
+    }
+
+    /// Finds the value under `key` that `fits`.
+    #[inline(always)]
+    pub fn find<'a, V: Listed>(
+        &self,
+        key: Address,
+        entry: impl Fn(u32) -> Option<&'a Entry<V>>,
+        fits: impl Fn(&V) -> bool,
+    ) -> Option<&'a V> {
+        let home = self.home(key);
+        for step in rounds(Self::REACH as usize) {
+            let entry = entry(home + step as u32)?;
+            if entry.value.is_blank() {
+                break;
+            }
+            if entry.key == key && fits(&entry.value) {
+                return Some(&entry.value);
+            }
+        }
+        None
+    }
+
+    /// Places `entries` in a blank `directory` of `homes + REACH` entries. Returns how many steps
+    /// from home they lie in all, or `None` if one lies too far.
+    pub fn lay_out<V: Listed>(
+        &self,
+        entries: &[Entry<V>],
+        directory: &mut [Entry<V>],
+    ) -> Option<usize> {
+        const { assert!(size_of::<Entry<V>>() == size_of::<Address>() + size_of::<V>()) };
+        entries.iter().try_fold(0, |steps, entry| {
+            let reach = &mut directory[self.home(entry.key) as usize..][..Self::REACH as usize];
+            let step = reach.iter().position(|place| place.value.is_blank())?;
+            reach[step] = *entry;
+            Some(steps + step)
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! Small caches that forget their oldest notes. A flood stays within them, and so in the CPU's cache.
+
+use crate::{
+    hash::reduce,
+    time::{Tick, Ticks},
+    word::{Line, Lines, opaque},
+};
+
+/// Forty bits, and when they were written.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Note(pub u64);
+
+impl Note {
+    #[inline(always)]
+    pub const fn new(content: u64, now: Tick) -> Self {
+        Self((now.bits() as u64) << 40 | content)
+    }
+
+    #[inline(always)]
+    pub const fn content(self) -> u64 {
+        self.0 << 24 >> 24
+    }
+
+    #[inline(always)]
+    pub const fn written(self) -> Tick {
+        Tick::from_bits((self.0 >> 40) as u32)
+    }
+}
+
+/// One cache among the lines of a map.
+#[derive(Clone, Copy, Debug)]
+pub struct Memo {
+    first: u32,
+    lines: u32,
+    lifetime: Ticks,
+}
+
+impl Memo {
+    /// Where SYNs went in the direct modes, until their ACK comes.
+    pub const HANDSHAKES: Self = Self { first: 0, lines: 1 << 13, lifetime: Ticks::seconds(32) };
+    /// The ports of fragmented datagrams, which only their first fragment shows.
+    pub const FRAGMENTS: Self = Self::HANDSHAKES.then(1 << 12, Ticks::seconds(2));
+    /// Each client's allowance of new connections.
+    pub const RATES: Self = Self::FRAGMENTS.then(1 << 14, Ticks::seconds(2));
+    pub const LINES: u32 = Self::RATES.first + Self::RATES.lines;
+
+    const fn then(self, lines: u32, lifetime: Ticks) -> Self {
+        Self { first: self.first + self.lines, lines, lifetime }
+    }
+
+    /// The place for the note under `key`, which must be a keyed hash.
+    #[inline(always)]
+    pub fn page<M: Lines + ?Sized>(self, memory: &M, key: u64, now: Tick) -> Option<Page<'_>> {
+        let line = memory.line(self.first + reduce(key, self.lines))?;
+        Some(Page { line, key, now, lifetime: self.lifetime })
+    }
+}
+
+/// Four pairs of words: the key XOR the note, then the note. A pair that two CPUs wrote at once
+/// matches no key, so there is no lock.
+pub struct Page<'a> {
+    line: &'a Line,
+    key: u64,
+    now: Tick,
+    lifetime: Ticks,
+}
+
+impl Page<'_> {
+    #[inline(always)]
+    fn find(&self) -> Option<(usize, Note)> {
+        (0..4).find_map(|pair| {
+            let note = self.line[2 * pair + 1].get();
+            (self.line[2 * pair].get() ^ note == self.key).then_some((2 * pair, Note(note)))
+        })
+    }
+
+    #[inline(always)]
+    pub fn read(&self) -> Option<Note> {
+        let (_, note) = self.find()?;
+        (self.now.since(note.written()) <= self.lifetime).then_some(note)
+    }
+
+    #[inline(always)]
+    pub fn write(&self, content: u64) {
+        let at = self.find().map_or_else(|| self.oldest(), |(at, _)| at);
+        let (at, note) = (opaque(at) & 6, Note::new(content, self.now).0);
+        self.line[at].set(self.key ^ note);
+        self.line[at + 1].set(note);
+    }
+
+    /// Leaves the note looking old, so that it is the next to be written over.
+    #[inline(always)]
+    pub fn erase(&self) {
+        if let Some((at, _)) = self.find() {
+            let long_ago = self.now.after(Ticks::LONGEST);
+            self.line[(opaque(at) & 6) + 1].set(Note::new(0, long_ago).0);
+        }
+    }
+
+    /// It has no branches, since under a flood none could be predicted.
+    #[inline(always)]
+    fn oldest(&self) -> usize {
+        // Ages are counted from just ahead of now, where another CPU's clock may be.
+        let ahead = u64::from(self.now.bits() + 2);
+        let ranked = |at: usize| {
+            let age = ahead.wrapping_sub(self.line[at + 1].get() >> 40) & 0xff_ffff;
+            // The key breaks ties, so that notes of one tick do not all take the same pair.
+            age << 8 | (self.key ^ at as u64) & 6
+        };
+        let larger = |a: u64, b: u64| {
+            let difference = a.wrapping_sub(b);
+            let negative = opaque((difference.cast_signed() >> 63).cast_unsigned() as usize);
+            a.wrapping_sub(difference & negative as u64)
+        };
+        (larger(larger(ranked(0), ranked(2)), larger(ranked(4), ranked(6))) ^ self.key) as usize & 6
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_keeps_its_four_newest_notes_for_their_lifetime() {
+        let memory = [Line::default()];
+        let memo = Memo { first: 0, lines: 1, lifetime: Ticks(10) };
+        let page =
+            |key, tick: u32| memo.page(&memory[..], key, Tick::from_bits(100 + tick)).unwrap();
+        let read = |tick| [1, 2, 3, 4, 5, 6].map(|key| page(key, tick).read().map(Note::content));
+
+        (1..=5).for_each(|key| page(key, key as u32).write(key * 10));
+        assert_eq!(read(5), [None, Some(20), Some(30), Some(40), Some(50), None]);
+
+        page(4, 6).erase();
+        page(6, 6).write(60);
+        page(3, 6).write(31);
+        assert_eq!(read(6), [None, Some(20), Some(31), None, Some(50), Some(60)]);
+        assert_eq!(read(16), [None, None, Some(31), None, None, Some(60)]);
+    }
+}

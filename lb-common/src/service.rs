@@ -1,0 +1,221 @@
+//! From a packet's destination to its service, and from there to a backend.
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::{
+    backend::Mode,
+    flow::Kind,
+    hash::{Seed, reduce},
+    ids::{AddressId, ServiceId},
+    net::{Address, Family, Port, Protocol, Tuple},
+    word::rounds,
+};
+
+/// A run of entries in another map.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    pub first: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(C)]
+pub struct Vip {
+    pub id: AddressId,
+    pub family: Family,
+    /// Whether packets that no service claims go to the host.
+    pub passes: bool,
+    /// Which flow tables may hold its flows, by [`Vip::table`].
+    pub tables: u32,
+    /// Its listeners, in order.
+    pub listeners: Span,
+}
+
+impl Vip {
+    #[inline(always)]
+    pub const fn table(kind: Kind, protocol: Protocol) -> u32 {
+        1 << (kind as u32 * 2 + protocol as u32)
+    }
+
+    #[inline(always)]
+    pub const fn tracks(&self, kind: Kind, protocol: Protocol) -> bool {
+        self.tables & Self::table(kind, protocol) != 0
+    }
+
+    /// The service that listens on this port.
+    #[inline(always)]
+    pub fn service<'a>(
+        &self,
+        protocol: Protocol,
+        port: Port,
+        listener: impl Fn(u32) -> Option<&'a Listener>,
+    ) -> Option<ServiceId> {
+        let point = Listener::point(protocol, port.number());
+        let Span { mut first, mut count } = self.listeners;
+        // A VIP has at most 2^17 listeners.
+        for _ in rounds(18) {
+            let candidate = listener(first + count / 2).filter(|_| count > 0)?;
+            if point < candidate.first {
+                count /= 2;
+            } else if point > candidate.last {
+                first += count / 2 + 1;
+                count -= count / 2 + 1;
+            } else {
+                return Some(candidate.service);
+            }
+        }
+        None
+    }
+}
+
+impl crate::directory::Listed for Vip {
+    #[inline(always)]
+    fn is_blank(&self) -> bool {
+        self.id == AddressId::NONE
+    }
+}
+
+/// A range of one protocol's ports on a VIP.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
+#[repr(C)]
+pub struct Listener {
+    pub first: u32,
+    pub last: u32,
+    pub service: ServiceId,
+    pub padding: u32,
+}
+
+impl Listener {
+    /// Puts the ports of both protocols on one line.
+    #[inline(always)]
+    pub const fn point(protocol: Protocol, port: u16) -> u32 {
+        (protocol as u32) << 16 | port as u32
+    }
+}
+
+/// The part of a packet that chooses its backend.
+#[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "kebab-case")
+)]
+#[repr(u8)]
+pub enum HashKey {
+    #[default]
+    Flow = 0,
+    SourceIp = 1,
+}
+
+impl HashKey {
+    #[inline(always)]
+    pub const fn hash(self, seed: Seed, tuple: &Tuple) -> u64 {
+        match self {
+            Self::Flow => seed.tuple(tuple),
+            Self::SourceIp => seed.address(tuple.source, tuple.family),
+        }
+    }
+}
+
+/// One family of a service. It does not change while its program runs.
+#[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(C)]
+pub struct Service {
+    /// The source addresses of `full-nat`.
+    pub sources: Span,
+    /// New connections a second from one client, or zero for any number.
+    pub rate_limit: u32,
+    pub mode: Mode,
+    pub hash: HashKey,
+    pub tracked: bool,
+    /// Whether it has `allow` or `deny` rules.
+    pub filtered: bool,
+}
+
+/// A service's choice of backends, in one word so that it is switched at once.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Pool(pub u64);
+
+impl Pool {
+    /// No backend takes new flows.
+    pub const EMPTY: Self = Self(0);
+
+    pub const fn new(table: u32, members: u32) -> Self {
+        Self((members as u64) << 32 | (table + 1) as u64)
+    }
+
+    /// Its lookup table. An empty pool's lies past every real one.
+    #[inline(always)]
+    pub const fn table(self) -> u32 {
+        (self.0 as u32).wrapping_sub(1)
+    }
+
+    /// Where the list starts that the table's slots point into.
+    #[inline(always)]
+    pub const fn members(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+/// The number of slots in a lookup table, a prime.
+pub const SLOTS: u32 = 65_537;
+
+/// For each slot, the position of its owner among the pool's members. Pools with the same
+/// backends share one.
+pub type LookupTable = [u16; SLOTS.next_multiple_of(4) as usize];
+
+#[inline(always)]
+pub const fn slot_of(hash: u64) -> usize {
+    reduce(hash, SLOTS) as usize
+}
+
+/// A key in the trie of `allow` and `deny` rules, after its prefix length.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Subject {
+    /// From [`ServiceId::index`].
+    pub service: u32,
+    pub client: [u32; 4],
+}
+
+impl Subject {
+    #[inline(always)]
+    pub const fn new(service: u32, Address([first, second]): Address) -> Self {
+        let client = [first as u32, (first >> 32) as u32, second as u32, (second >> 32) as u32];
+        Self { service, client }
+    }
+
+    /// The prefix length of a rule for a network of `bits` bits.
+    #[inline(always)]
+    pub const fn prefix(bits: u8) -> u32 {
+        u32::BITS + bits as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_port_finds_its_own_listener_and_no_other() {
+        let listeners: Vec<_> = (0..1000)
+            .map(|n| Listener {
+                first: n * 100,
+                last: n * 100 + 9,
+                service: ServiceId(n),
+                padding: 0,
+            })
+            .collect();
+        let vip = Vip { listeners: Span { first: 1, count: 998 }, ..Vip::default() };
+        for protocol in Protocol::ALL {
+            for port in 0..=u16::MAX {
+                let point = Listener::point(protocol, port);
+                let served = point % 100 < 10 && (1..999).contains(&(point / 100));
+                let found = vip.service(protocol, Port::new(port), |n| listeners.get(n as usize));
+                assert_eq!(found, served.then_some(ServiceId(point / 100)));
+            }
+        }
+    }
+}

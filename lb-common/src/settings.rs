@@ -1,0 +1,66 @@
+//! What is fixed when a program is loaded. The verifier deletes the code that it turns off.
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::{
+    backend::Mode,
+    directory::Shape,
+    flow::Geometry,
+    hash::{Secret, Seed},
+};
+
+/// The source ports of `full-nat`. They lie below those that Linux gives the host's connections.
+pub const NAT_PORTS: core::ops::Range<u16> = 1024..32768;
+
+/// A set of things that some service needs.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Features(u32);
+
+impl Features {
+    pub const NAT: Self = Self::mode(Mode::Nat).with(Self::mode(Mode::FullNat));
+    pub const TUNNELS: Self = Self::mode(Mode::Ipip).with(Self::mode(Mode::Gue));
+    pub const DIRECT: Self = Self::mode(Mode::Dsr).with(Self::TUNNELS);
+    pub const VLANS: Self = Self(1 << 8);
+    pub const FILTERS: Self = Self(1 << 9);
+    pub const RATE_LIMITS: Self = Self(1 << 10);
+    /// Flows are moving in from a previous table.
+    pub const CARRYING: Self = Self(1 << 11);
+
+    pub const fn mode(mode: Mode) -> Self {
+        Self(1 << mode as u32)
+    }
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline(always)]
+    pub const fn any(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub features: Features,
+    /// Each CPU has counters for this many backends.
+    pub backends: u32,
+    /// See [`crate::time::Tick::scale`].
+    pub tick_scale: u64,
+    pub seed: Seed,
+    pub secret: Secret,
+    pub vips: Shape,
+    pub arrivals: Shape,
+    pub flows: Geometry,
+    pub previous_flows: Geometry,
+}
+
+/// The entries of the map of programs.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    LongWay,
+    /// The old program during an upgrade, and then the new one.
+    Switched,
+}

@@ -1,0 +1,188 @@
+//! The maps, and lookups in them. The daemon sets their sizes.
+//!
+//! All but the access rules are arrays, whose lookups the kernel inlines.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::{
+    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
+    helpers::{bpf_get_smp_processor_id, generated::bpf_jiffies64},
+    macros::map,
+    maps::{Array, LpmTrie},
+};
+use lb_common::{
+    backend::{Backend, Repliers},
+    counters::{Pressure, Totals, Traffic},
+    directory::Entry,
+    flow::{Kind, Peers, Table},
+    ids::{AddressId, BackendId, LinkId},
+    link::{Arrival, Link, Mac},
+    memo::{Memo, Page},
+    net::{Address, Family, Protocol},
+    service::{Listener, LookupTable, Pool, Service, Subject, Vip},
+    settings::{Features, Settings},
+    time::Tick,
+    word::{Line, Lines, Word},
+};
+
+macro_rules! arrays {
+    ($($name:ident: $value:ty,)*) => {$(
+        #[map]
+        pub static $name: Array<$value> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+    )*};
+}
+
+arrays! {
+    // Fixed for the life of the program.
+    VIPS: Entry<Vip>,
+    LISTENERS: Listener,
+    SERVICES: Service,
+    SOURCES: u64,
+    ARRIVALS: Entry<Arrival>,
+    LINKS: Link,
+    // Kept current by the daemon.
+    ADDRESSES: Address,
+    BACKENDS: Backend,
+    POOLS: Word,
+    TABLES: LookupTable,
+    MEMBERS: u64,
+    REPLIERS: Repliers,
+    // Pinned, and shared with the programs before and after this one.
+    FLOWS: Line,
+    PREVIOUS_FLOWS: Line,
+    MEMOS: Line,
+    TRAFFIC: Traffic,
+    TOTALS: Totals,
+}
+
+/// Whether a client may use a service.
+#[map]
+pub static ACCESS: LpmTrie<Subject, u8> = LpmTrie::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[unsafe(no_mangle)]
+static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+
+#[inline(always)]
+pub fn settings() -> &'static Settings {
+    let settings: *const Settings;
+    // SAFETY: this is the static's address. The compiler must not know that, or it would use the
+    // zeros that the loader writes over.
+    unsafe {
+        core::arch::asm!("{} = {} ll", out(reg) settings, sym SETTINGS, options(pure, nomem, nostack));
+        &*settings
+    }
+}
+
+#[inline(always)]
+pub fn uses(features: Features) -> bool {
+    settings().features.any(features)
+}
+
+#[inline(always)]
+pub fn now() -> Tick {
+    // SAFETY: the helper has no preconditions.
+    Tick::from_jiffies(unsafe { bpf_jiffies64() }, settings().tick_scale)
+}
+
+#[inline(always)]
+fn cpu() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn vip(address: Address, family: Family) -> Option<&'static Vip> {
+    settings().vips.find(address, |index| VIPS.get(index), |vip| vip.family == family)
+}
+
+/// The link of a frame that is addressed to this host.
+#[inline(always)]
+pub fn arrival(ifindex: u32, vlan: u16, to: Mac) -> Option<LinkId> {
+    let key = Arrival::key(ifindex, vlan, to);
+    Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |_| true)?.link)
+}
+
+#[inline(always)]
+pub fn backend(id: BackendId) -> Option<&'static Backend> {
+    BACKENDS.get(id.0)
+}
+
+#[inline(always)]
+pub fn pool(index: u32) -> Pool {
+    POOLS.get(index).map_or(Pool::EMPTY, |word| Pool(word.get()))
+}
+
+/// Whether a packet from this address may be a NAT backend's reply.
+#[inline(always)]
+pub fn may_reply(source: Address) -> bool {
+    let (word, bit) = Repliers::place(source);
+    uses(Features::NAT) && REPLIERS.get(word).is_some_and(|set| set.0 & bit != 0)
+}
+
+#[inline(always)]
+pub fn traffic(backend: BackendId) -> Option<&'static Traffic> {
+    TRAFFIC.get(cpu() * settings().backends + backend.0)
+}
+
+#[inline(always)]
+pub fn totals() -> Option<&'static Totals> {
+    TOTALS.get(cpu())
+}
+
+#[inline(always)]
+pub fn count(pressure: Pressure) {
+    if let Some(totals) = totals() {
+        totals.pressure[pressure as usize].bump(1);
+    }
+}
+
+/// What flows' ids stand for.
+pub struct Registry;
+
+impl Peers for Registry {
+    #[inline(always)]
+    fn backend(&self, id: BackendId) -> Option<&Backend> {
+        backend(id)
+    }
+
+    #[inline(always)]
+    fn address(&self, id: AddressId) -> Option<Address> {
+        ADDRESSES.get(id.into()).copied()
+    }
+}
+
+macro_rules! memories {
+    ($($name:ident: $map:ident,)*) => {$(
+        pub struct $name;
+
+        impl Lines for $name {
+            #[inline(always)]
+            fn line(&self, index: u32) -> Option<&Line> {
+                $map.get(index)
+            }
+        }
+    )*};
+}
+
+memories! {
+    Flows: FLOWS,
+    PreviousFlows: PREVIOUS_FLOWS,
+    Memos: MEMOS,
+}
+
+#[inline(always)]
+pub fn flows(kind: Kind, protocol: Protocol) -> Table<'static, Flows> {
+    let settings = settings();
+    Table::new(&Flows, &settings.flows, &settings.secret, kind, protocol)
+}
+
+#[inline(always)]
+pub fn previous_flows(kind: Kind, protocol: Protocol) -> Table<'static, PreviousFlows> {
+    let settings = settings();
+    Table::new(&PreviousFlows, &settings.previous_flows, &settings.secret, kind, protocol)
+}
+
+#[inline(always)]
+pub fn page(memo: Memo, key: u64, now: Tick) -> Option<Page<'static>> {
+    memo.page(&Memos, key, now)
+}

@@ -1,0 +1,159 @@
+//! The `weir` command.
+
+mod detach;
+mod drain;
+mod status;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::Source,
+    control::{Client, Failure, Target, Weighting},
+    daemon,
+    state_dir::StateDir,
+};
+
+/// A layer-4 load balancer on XDP
+#[derive(Parser)]
+#[command(name = "weir", version)]
+struct Arguments {
+    /// Keep the control socket in DIR and the pins in DIR/bpf, not in /run/weir and /sys/fs/bpf/weir
+    #[arg(long, global = true, env = "WEIR_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = "/etc/weir/weir.yaml")]
+    config: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon in the foreground. SIGHUP reloads. Forwarding goes on when it exits
+    Run(ConfigFile),
+    /// Validate a config file, without root
+    Check(ConfigFile),
+    /// Apply the daemon's config file again, or fail and change nothing
+    Reload,
+    /// Stop the daemon, stop forwarding, and remove all that Weir set up
+    Detach,
+    /// Show services, backends, counters and drops
+    Status {
+        /// Print JSON instead of tables
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give a backend no new connections
+    Drain {
+        #[command(flatten)]
+        target: Target,
+        /// Show progress until its last connection ends
+        #[arg(long)]
+        wait: bool,
+        /// Wait no longer than this, such as 30s or 5m, and then fail
+        #[arg(long, value_name = "T", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Give a backend no new connections, and cut those that it has
+    Disable(Target),
+    /// Undo drain or disable
+    Enable(Target),
+    /// Override a backend's weight, until its weight in the file changes
+    Weight {
+        #[command(flatten)]
+        target: Target,
+        /// From 0 to 65535
+        weight: u16,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let filter =
+        env_logger::Env::default().default_filter_or("warn,lb_userspace=info,netlink=error");
+    env_logger::Builder::from_env(filter).format_timestamp_millis().format_target(false).init();
+
+    let mut runtime = match arguments.command {
+        // The daemon's loop has the main thread, so probes go on while it loads a program.
+        Command::Run(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = runtime
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| runtime.block_on(run(arguments)));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as in `weir status | head`.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let failure = Failure::from(&error);
+            eprintln!("{}{failure}", if failure.is_usage { "" } else { "weir: " });
+            ExitCode::from(if failure.is_usage { 2 } else { 1 })
+        }
+    }
+}
+
+async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
+    let state = StateDir::new(state_dir.as_deref());
+    let client = Client(state.socket());
+    match command {
+        Command::Run(file) => daemon::run(&file.config, &state).await,
+        Command::Check(file) => {
+            let services = Source::read(&file.config)?.parse()?.services;
+            let backends = services.iter().map(|service| service.backends.len()).sum();
+            print(format_args!(
+                "{} is valid: {}, {}",
+                file.config.display(),
+                counted(services.len(), "service"),
+                counted(backends, "backend")
+            ))
+        }
+        Command::Reload => client.post("reload", &()).await,
+        Command::Detach => detach::detach(&state, &client).await,
+        Command::Status { json: true } => print(str::from_utf8(&client.get("status").await?)?),
+        Command::Status { json: false } => print(status::render(&client.status().await?)),
+        Command::Drain { target, wait, timeout } => {
+            client.post("drain", &target).await?;
+            if wait || timeout.is_some() {
+                drain::wait(&client, &target, timeout).await
+            } else {
+                Ok(())
+            }
+        }
+        Command::Disable(target) => client.post("disable", &target).await,
+        Command::Enable(target) => client.post("enable", &target).await,
+        Command::Weight { target, weight } => {
+            client.post("weight", &Weighting { target, weight }).await
+        }
+    }
+}
+
+/// Unlike `println!`, it does not panic when the pipe is closed.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{text}")?)
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

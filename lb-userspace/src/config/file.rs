@@ -1,0 +1,98 @@
+//! The file as it is written. Every key is optional here, so that one flaw does not hide the next.
+
+use std::{net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use lb_common::{backend::Mode, net::Protocol, service::HashKey};
+use serde::Deserialize;
+
+use super::{
+    Endpoint, Limits, PortRange, Scheduler, WhenAllDown, XdpMode,
+    values::{Brief, List, Number, Off, PortNumber, Scalar},
+};
+
+type Key<T> = Option<Scalar<T>>;
+type Keys<T> = Option<List<Scalar<T>>>;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `interfaces` and `services`")]
+pub struct File {
+    pub interfaces: Keys<String>,
+    pub xdp: Key<XdpMode>,
+    pub hash_seed: Key<Number<0, { u64::MAX }>>,
+    pub limits: Option<FileLimits>,
+    pub services: Option<List<Service>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the keys `services`, `backends` or `flows`")]
+pub struct FileLimits {
+    pub services: Key<Number<1, { Limits::MOST.services as u64 }>>,
+    pub backends: Key<Number<1, { Limits::MOST.backends as u64 }>>,
+    pub flows: Key<Number<1, { Limits::MOST.flows as u64 }>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a service, with keys such as `name` and `vip`")]
+pub struct Service {
+    pub name: Key<String>,
+    pub vip: Keys<IpAddr>,
+    pub port: Key<PortRange>,
+    pub protocol: Key<Protocol>,
+    pub mode: Key<Mode>,
+    pub snat: Keys<IpAddr>,
+    pub gue_port: Key<PortNumber>,
+    pub scheduler: Key<Scheduler>,
+    pub hash: Key<HashKey>,
+    pub tracking: Key<Tracking>,
+    pub timeouts: Option<Timeouts>,
+    pub when_all_down: Key<WhenAllDown>,
+    pub allow: Keys<IpNet>,
+    pub deny: Keys<IpNet>,
+    pub rate_limit: Key<Number<1, 10_000_000>>,
+    pub health: Option<Brief<Off, Health>>,
+    pub backends: Option<List<Brief<Endpoint, Backend>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Tracking {
+    #[default]
+    Always,
+    Never,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the keys `tcp`, `udp` or `drain`")]
+pub struct Timeouts {
+    pub tcp: Key<Duration>,
+    pub udp: Key<Duration>,
+    pub drain: Key<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Health {
+    #[serde(rename = "type")]
+    pub kind: Key<CheckType>,
+    pub port: Key<PortNumber>,
+    pub path: Key<String>,
+    pub interval: Key<Duration>,
+    pub timeout: Key<Duration>,
+    pub rise: Key<Number<1, 1000>>,
+    pub fall: Key<Number<1, 1000>>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum CheckType {
+    Tcp,
+    Http,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    pub address: Key<Endpoint>,
+    pub port: Key<PortNumber>,
+    pub weight: Key<Number<0, 65_535>>,
+    pub backup: Key<bool>,
+}

@@ -1,0 +1,201 @@
+//! A config that is known to make sense, with every default filled in.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use lb_common::{
+    backend::Mode,
+    flow::Kind,
+    net::{Family, Protocol},
+    service::HashKey,
+};
+use serde::{Deserialize, Serialize};
+
+use super::values::Parse;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub interfaces: Vec<String>,
+    pub xdp: XdpMode,
+    pub hash_seed: u64,
+    pub limits: Limits,
+    pub services: Vec<Service>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum XdpMode {
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Limits {
+    pub services: u32,
+    pub backends: u32,
+    pub flows: u32,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self { services: 1024, backends: 16_384, flows: 2_000_000 };
+    /// Half of the backends' ids are kept for those that were removed and still have flows.
+    pub const MOST: Self = Self { services: 65_536, backends: 262_000, flows: 64_000_000 };
+    /// Beyond this, a backend's share of the lookup table is only a few slots.
+    pub const BACKENDS_IN_SERVICE: usize = 16_384;
+    /// VIPs and `snat` addresses together: half of their ids.
+    pub const ADDRESSES: usize = 32_000;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub name: Arc<str>,
+    pub vips: Vec<IpAddr>,
+    pub ports: PortRange,
+    pub protocol: Protocol,
+    pub mode: Mode,
+    pub snat: Vec<IpAddr>,
+    pub gue_port: u16,
+    pub scheduler: Scheduler,
+    pub hash: HashKey,
+    pub tracked: bool,
+    /// How long a flow of its protocol may be silent.
+    pub idle: Duration,
+    /// How long TCP connections go on after their backend is removed.
+    pub drain: Duration,
+    pub when_all_down: WhenAllDown,
+    /// `None` allows everyone.
+    pub allow: Option<Vec<IpNet>>,
+    pub deny: Vec<IpNet>,
+    pub rate_limit: Option<u32>,
+    pub health: Option<Health>,
+    pub backends: Vec<Backend>,
+}
+
+impl Service {
+    pub fn has_family(&self, family: Family) -> bool {
+        self.vips.iter().any(|&vip| Family::of(vip) == family)
+    }
+
+    /// Whether a backend can take packets that come to a VIP of this family.
+    pub fn reaches(&self, backend: &Backend, family: Family) -> bool {
+        self.mode.kind() == Kind::Direct || Family::of(backend.endpoint.address) == family
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.allow.is_some() || !self.deny.is_empty()
+    }
+
+    /// Whether an operator who writes `name` may mean this backend.
+    pub fn is_named(&self, backend: Endpoint, name: Endpoint) -> bool {
+        let serves = |port| backend.port.map_or(self.ports.contains(port), |own| own == port);
+        backend.address == name.address && name.port.is_none_or(serves)
+    }
+
+    /// The port that a backend serves on, or the first of them. `any` has none.
+    pub fn port_of(&self, endpoint: Endpoint) -> Option<u16> {
+        endpoint.port.or((self.ports != PortRange::ANY).then_some(self.ports.first))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl PortRange {
+    pub const ANY: Self = Self { first: 0, last: u16::MAX };
+
+    pub fn single(self) -> Option<u16> {
+        (self.first == self.last).then_some(self.first)
+    }
+
+    pub fn contains(self, port: u16) -> bool {
+        (self.first..=self.last).contains(&port)
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.single() {
+            Some(port) => port.fmt(f),
+            None if *self == Self::ANY => f.write_str("any"),
+            None => write!(f, "{}-{}", self.first, self.last),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub enum Scheduler {
+    #[default]
+    Maglev,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum WhenAllDown {
+    #[default]
+    Reject,
+    UseAll,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Health {
+    pub check: Arc<Check>,
+    /// `None` is the backend's own.
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Check {
+    pub method: Method,
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub rise: u32,
+    pub fall: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    Tcp,
+    Http { path: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backend {
+    pub endpoint: Endpoint,
+    pub weight: u16,
+    pub backup: bool,
+}
+
+/// What tells a service's backends apart.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    /// `None` is whichever port the client asked for.
+    pub port: Option<u16>,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddr::new(self.address, port).fmt(f),
+            None => self.address.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Parse::parse(text).map_err(|flaw| flaw.cause)
+    }
+}

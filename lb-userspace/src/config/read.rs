@@ -1,0 +1,141 @@
+//! From text to the file's types, going on past each flaw to find the next.
+
+use serde_path_to_error::Segment;
+use serde_yaml::Value;
+
+use super::{
+    file::File,
+    problem::{Flaw, Place, Report, Step},
+    values::closest,
+};
+
+/// The document with its merges applied, or the line where it stops being YAML.
+pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
+    let document = serde_yaml::from_str::<Value>(text).and_then(|mut document| {
+        document.apply_merge()?;
+        Ok(document)
+    });
+    match document {
+        Ok(Value::Null) => {
+            Err((1, Flaw::new("the file is empty", "give it `interfaces` and `services`")))
+        }
+        Ok(document) => Ok(document),
+        Err(error) => {
+            let line = error.location().map_or(1, |location| location.line());
+            Err(syntax_flaw(text, line, &error.to_string()))
+        }
+    }
+}
+
+fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {
+    if let Some(key) = message
+        .split_once("duplicate entry with key \"")
+        .and_then(|(_, rest)| rest.split('"').next())
+    {
+        let flaw = Flaw::new(format!("the key {key:?} is repeated"), "keep one of them");
+        return (repetition(text, line, key).unwrap_or(line), flaw);
+    }
+    let culprit = text.lines().nth(line - 1).unwrap_or_default();
+    let mend = if culprit.contains('\t') {
+        "indent with spaces, not tabs"
+    } else if culprit.contains("]:") {
+        "put quotes around an IPv6 address with a port, as in \"[2001:db8::1]:80\""
+    } else if message.contains("limit exceeded") {
+        "nest less deeply, and use fewer aliases"
+    } else if message.contains("more than one document") {
+        "remove the `---` between the documents"
+    } else {
+        "check the indentation, brackets and quotes here and on the lines before"
+    };
+    (
+        line,
+        Flaw::new(
+            format!(
+                "this is not valid YAML: {}",
+                message.escape_debug().to_string().replace("\\'", "'")
+            ),
+            mend,
+        ),
+    )
+}
+
+/// The library blames the start of the mapping. This is the line of the key's second appearance.
+fn repetition(text: &str, start: usize, key: &str) -> Option<usize> {
+    let column = |line: &str| line.len() - line.trim_start_matches([' ', '-']).len();
+    let mut lines = (1..).zip(text.lines()).skip(start - 1).peekable();
+    let indent = column(lines.peek()?.1);
+    let has_key =
+        |line: &str| column(line) == indent && line[indent..].split(':').next() == Some(key);
+    lines.filter(|(_, line)| has_key(line)).nth(1).map(|(number, _)| number)
+}
+
+pub fn typed(mut document: Value, report: &mut Report) -> Option<File> {
+    while !report.is_full() {
+        let error = match serde_path_to_error::deserialize(&document) {
+            Ok(file) => return Some(file),
+            Err(error) => error,
+        };
+        let steps = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Step::Index(*index)),
+            Segment::Map { key } => Some(Step::Key(key.clone())),
+            _ => None,
+        });
+        let place = Place(steps.collect());
+        let (flaw, meant) = explain(&error.inner().to_string());
+        report.add(place.clone(), flaw);
+        cut(&mut document, &place.0, meant)?;
+    }
+    None
+}
+
+/// Words serde's complaint for users. For a misspelt key it also gives the likely one.
+fn explain(message: &str) -> (Flaw, Option<String>) {
+    if let Some((cause, mend)) = message.split_once("\n  mend: ") {
+        return (Flaw::new(cause, mend), None);
+    }
+    if let Some((key, expected)) =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"))
+    {
+        let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+        let meant = closest(key, &known);
+        let mend = meant.map_or_else(
+            || format!("use one of {}", known.join(", ")),
+            |key| format!("write `{key}`"),
+        );
+        return (Flaw::new(format!("unknown key {key:?}"), mend), meant.map(str::to_owned));
+    }
+    let message = message
+        .replace("sequence", "a list")
+        .replace("type: map", "type: a set of keys")
+        .replace("unit value", "nothing");
+    let flaw = match message
+        .strip_prefix("invalid type: ")
+        .and_then(|rest| rest.rsplit_once(", expected "))
+    {
+        Some((found, expected)) => {
+            Flaw::new(format!("{found} does not belong here"), format!("write {expected}"))
+        }
+        None => Flaw::new(message, "compare it with docs/configuration.md"),
+    };
+    (flaw, None)
+}
+
+/// Takes a flawed value out, or moves it to the key that was `meant`. Lists keep their numbering.
+fn cut(document: &mut Value, steps: &[Step], meant: Option<String>) -> Option<()> {
+    let (last, around) = steps.split_last()?;
+    let parent = around.iter().try_fold(document, |value, step| match step {
+        Step::Key(key) => value.get_mut(key),
+        Step::Index(index) => value.get_mut(index),
+    })?;
+    match last {
+        Step::Index(index) => *parent.get_mut(index).filter(|item| !item.is_null())? = Value::Null,
+        Step::Key(key) => {
+            let mapping = parent.as_mapping_mut()?;
+            let value = mapping.remove(key)?;
+            if let Some(meant) = meant {
+                mapping.entry(meant.into()).or_insert(value);
+            }
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,54 @@
+//! The command line's end of the control socket.
+
+use std::{io::ErrorKind, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use http_body_util::{BodyExt, Full};
+use hyper::{Method, Request, body::Bytes, client::conn::http1, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::net::UnixStream;
+
+use super::{Failure, status::Status};
+
+pub struct Client(pub PathBuf);
+
+impl Client {
+    pub async fn status(&self) -> Result<Status> {
+        Ok(serde_json::from_slice(&self.get("status").await?)?)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Bytes> {
+        self.send(Method::GET, path, Vec::new()).await
+    }
+
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<()> {
+        self.send(Method::POST, path, serde_json::to_vec(body)?).await.map(drop)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes> {
+        let socket = self.0.display();
+        let stream = UnixStream::connect(&self.0).await.map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => anyhow!("only root may use {socket}; run this with sudo"),
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                anyhow!("no daemon listens on {socket}; start one with `weir run`, or give its --state-dir")
+            }
+            _ => anyhow!("cannot connect to {socket}: {error}"),
+        })?;
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("/v1/{path}"))
+            .header(header::HOST, "weir");
+        let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await;
+        let (head, body) = response.context("the daemon did not answer")?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let failure: Failure = serde_json::from_slice(&body)
+            .with_context(|| format!("the daemon answered {}", head.status))?;
+        Err(Failure { is_usage: head.status.is_client_error(), ..failure }.into())
+    }
+}

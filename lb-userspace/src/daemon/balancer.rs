@@ -1,0 +1,290 @@
+//! The daemon's state, and the one path by which any change reaches the kernel.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Result;
+use lb_common::time::Tick;
+use tokio::sync::{mpsc, watch};
+
+use super::journal;
+use crate::{
+    clock::Moment,
+    config::{Config, Flaw, Place, Source},
+    health::{Probe, Prober, Verdict},
+    kernel::{self, Attachment, Kernel, Store},
+    ledger::Ledger,
+    network::{Topology, Wanted},
+    plan::{self, Facts, Plan, Wiring},
+};
+
+const LEDGER: &str = "ledger";
+const VERDICTS: &str = "verdicts";
+
+/// A valid config that is not yet in force.
+pub struct Candidate {
+    source: Source,
+    pub config: Arc<Config>,
+}
+
+impl Candidate {
+    pub fn read(path: &Path) -> Result<Self> {
+        let source = Source::read(path)?;
+        Ok(Self { config: source.parse()?.into(), source })
+    }
+
+    pub fn check_interfaces(&self, topology: &Topology) -> Result<()> {
+        for (index, name) in self.config.interfaces.iter().enumerate() {
+            let flaw = match topology.device_named(name) {
+                None => {
+                    let names: Vec<_> = topology
+                        .devices
+                        .values()
+                        .filter(|it| it.mac.is_some())
+                        .take(20)
+                        .map(|it| &it.name[..])
+                        .collect();
+                    Flaw::new(
+                        format!("this host has no interface {name:?}"),
+                        format!("use one that it has: {}", names.join(", ")),
+                    )
+                }
+                Some((_, device)) if device.mac.is_none() => Flaw::new(
+                    format!("{name} is not Ethernet"),
+                    "name the interface that carries it",
+                ),
+                Some((_, device)) => match device
+                    .controller
+                    .and_then(|index| topology.devices.get(&index))
+                    .filter(|it| it.mac.is_some() && !it.is_vrf)
+                {
+                    Some(controller) => Flaw::new(
+                        format!("{name} is a port of {}", controller.name),
+                        format!("name {} instead", controller.name),
+                    ),
+                    None => continue,
+                },
+            };
+            return Err(self
+                .source
+                .object(Place::default().key("interfaces").index(index), flaw)
+                .into());
+        }
+        Ok(())
+    }
+}
+
+/// What is in force.
+#[derive(Clone)]
+pub struct InForce {
+    pub config: Arc<Config>,
+    pub plan: Arc<Plan>,
+}
+
+/// All that a reader needs, so that it can take its time without holding up the daemon.
+pub struct Snapshot {
+    pub config: Arc<Config>,
+    pub plan: Arc<Plan>,
+    pub ledger: Arc<Ledger>,
+    pub topology: Arc<Topology>,
+    pub store: Arc<Store>,
+    pub attachment: Attachment,
+    pub now: Tick,
+}
+
+pub struct Balancer {
+    pub kernel: Kernel,
+    pub ledger: Arc<Ledger>,
+    pub in_force: Option<InForce>,
+    topology: Arc<Topology>,
+    wanted: watch::Sender<Wanted>,
+    prober: Prober,
+    verdicts_saved: bool,
+    /// Why the kernel lags behind what the daemon knows, if it does.
+    pub trouble: Option<String>,
+}
+
+impl Balancer {
+    /// Takes over from the daemon that ran before, if there was one.
+    pub fn adopt(
+        kernel: Kernel,
+        wanted: watch::Sender<Wanted>,
+        topology: Arc<Topology>,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<(Probe, Verdict)>)> {
+        let ledger = kernel.pins.load(LEDGER)?.unwrap_or_default();
+        let verdicts: Vec<(Probe, Verdict)> = kernel.pins.load(VERDICTS)?.unwrap_or_default();
+        let (prober, reports) = Prober::new(verdicts.into_iter().collect());
+        let balancer = Self {
+            kernel,
+            ledger,
+            in_force: None,
+            topology,
+            wanted,
+            prober,
+            verdicts_saved: true,
+            trouble: None,
+        };
+        Ok((balancer, reports))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.in_force.is_some()
+    }
+
+    /// Runs the probes, and resolves the next hops, of the config in force and of one to come.
+    pub fn prepare(&mut self, coming: Option<&Config>) {
+        let configs = || self.in_force.iter().map(|it| &*it.config).chain(coming);
+        let services = || configs().flat_map(|config| &config.services);
+        let backends = || {
+            services().flat_map(|service| {
+                service.backends.iter().map(move |backend| (service, backend.endpoint))
+            })
+        };
+        self.prober.run(backends().filter_map(|(service, endpoint)| Probe::of(service, endpoint)));
+
+        let retiring = self.ledger.backends.values().map(|record| record.identity.endpoint);
+        let destinations = backends()
+            .map(|(_, endpoint)| endpoint)
+            .chain(retiring)
+            .map(|endpoint| endpoint.address)
+            .collect();
+        let interfaces = configs().flat_map(|config| config.interfaces.iter().cloned()).collect();
+        self.wanted.send_if_modified(|wanted| {
+            // A coming config gets a fresh look, since its interfaces may be only just made.
+            let changed = coming.is_some()
+                || wanted.destinations != destinations
+                || wanted.interfaces != interfaces;
+            *wanted =
+                Wanted { edition: wanted.edition + u64::from(changed), destinations, interfaces };
+            changed
+        });
+    }
+
+    /// Whether enough is known of a [prepared](Self::prepare) config to switch to it.
+    pub fn has_settled(&self, config: &Config, out_of_patience: bool) -> bool {
+        let mut backends = config.services.iter().flat_map(|service| &service.backends);
+        self.prober.has_settled()
+            && self.topology.edition == self.wanted.borrow().edition
+            && (out_of_patience
+                || backends.all(|backend| self.topology.has_settled(backend.endpoint.address)))
+    }
+
+    pub fn switch_to(&mut self, candidate: Candidate) -> Result<()> {
+        let outcome = candidate
+            .check_interfaces(&self.topology)
+            .and_then(|()| self.apply(candidate.config, Ledger::clone(&self.ledger)));
+        if self.is_ready() {
+            self.prepare(None);
+            self.verdicts_saved = false;
+            self.save_verdicts();
+        }
+        outcome
+    }
+
+    pub fn hear(&mut self, reports: impl Iterator<Item = (Probe, Verdict)>) {
+        reports.for_each(|(probe, verdict)| self.prober.record(probe, verdict));
+        self.verdicts_saved = false;
+        self.reconcile();
+    }
+
+    pub fn see(&mut self, topology: Arc<Topology>) {
+        let before = std::mem::replace(&mut self.topology, topology);
+        self.reconcile();
+        // A client's next packet would mend its flow, but one that waits for a reply sends none.
+        let Some(InForce { config, .. }) = &self.in_force else { return };
+        let wiring = Wiring::new(&config.interfaces, &self.topology);
+        for &gateway in &self.topology.default_gateways {
+            if let [Some(old), Some(new)] = [&before, &self.topology]
+                .map(|topology| wiring.hop(gateway, &self.ledger, topology))
+                && old != new
+            {
+                log::info!(
+                    "the gateway {} has moved from {} to {}",
+                    gateway.address,
+                    old.mac(),
+                    new.mac()
+                );
+                kernel::redirect(&self.kernel.store, old, new);
+            }
+        }
+    }
+
+    /// Brings the kernel in line with what is known now. If that fails, the upkeep tries again.
+    pub fn reconcile(&mut self) {
+        let trouble = self.amend(|_| {}).err().map(|error| format!("{error:#}"));
+        if let Some(trouble) = trouble.as_ref().filter(|&new| Some(new) != self.trouble.as_ref()) {
+            log::error!("cannot update the data plane, and will keep trying: {trouble}");
+        }
+        self.trouble = trouble;
+    }
+
+    /// Changes the ledger, and puts the change in force.
+    pub fn amend(&mut self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+        let Some(InForce { config, .. }) = &self.in_force else { return Ok(()) };
+        let mut ledger = Ledger::clone(&self.ledger);
+        change(&mut ledger);
+        self.apply(config.clone(), ledger)
+    }
+
+    fn apply(&mut self, config: Arc<Config>, mut ledger: Ledger) -> Result<()> {
+        let topology = &*self.topology;
+        let wiring = Wiring::new(&config.interfaces, topology);
+        ledger.enrol(
+            &config,
+            &plan::default_sources(&config, topology),
+            wiring.names(),
+            Moment::now(),
+        )?;
+        let plan = Plan::new(&Facts {
+            config: &config,
+            ledger: &ledger,
+            topology,
+            wiring: &wiring,
+            verdicts: self.prober.verdicts(),
+        });
+
+        let changed = ledger != *self.ledger;
+        if changed {
+            self.kernel.pins.save(LEDGER, &ledger)?;
+        }
+        let attachment = self.kernel.attachment().cloned();
+        let outcome = self.kernel.apply(&plan);
+        let same_config =
+            self.in_force.as_ref().is_some_and(|old| Arc::ptr_eq(&old.config, &config));
+        if outcome.is_ok() || (same_config && self.kernel.salvage(&plan)) {
+            let new = InForce { config, plan: plan.into() };
+            journal::interfaces(
+                self.in_force.as_ref(),
+                &new,
+                attachment.as_ref(),
+                self.kernel.attachment(),
+            );
+            journal::backends(self.in_force.as_ref(), &new);
+            (self.ledger, self.in_force) = (ledger.into(), Some(new));
+        } else if changed {
+            self.kernel.pins.save(LEDGER, &self.ledger)?;
+        }
+        outcome
+    }
+
+    /// Verdicts are saved after they are in force, and not on the way there.
+    pub fn save_verdicts(&mut self) {
+        if self.is_ready() && !std::mem::replace(&mut self.verdicts_saved, true) {
+            let verdicts: Vec<_> = self.prober.verdicts().iter().collect();
+            self.kernel
+                .pins
+                .save(VERDICTS, &verdicts)
+                .unwrap_or_else(|error| log::warn!("{error:#}"));
+        }
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let (Some(InForce { config, plan }), Some(attachment)) =
+            (self.in_force.clone(), self.kernel.attachment().cloned())
+        else {
+            anyhow::bail!("the daemon is not ready");
+        };
+        let (ledger, topology, store) =
+            (self.ledger.clone(), self.topology.clone(), self.kernel.store.clone());
+        Ok(Snapshot { config, plan, ledger, topology, store, attachment, now: self.kernel.now()? })
+    }
+}

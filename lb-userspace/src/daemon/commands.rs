@@ -1,0 +1,62 @@
+//! `drain`, `disable`, `enable` and `weight`.
+
+use lb_common::ids::BackendId;
+
+use super::balancer::{Balancer, InForce};
+use crate::{
+    control::{Action, Command, Failure, Target},
+    kernel::Sweep,
+    ledger::{Admin, Unused},
+};
+
+impl Balancer {
+    pub fn obey(&mut self, Command { target, action }: &Command) -> Result<(), Failure> {
+        let in_force =
+            self.in_force.as_ref().ok_or_else(|| Failure::internal("the daemon is not ready"))?;
+        let id = find(in_force, target)?;
+        let outcome = self.amend(|ledger| {
+            ledger.backends.entry(id).and_modify(|record| match *action {
+                Action::Set(admin) => record.admin = admin,
+                Action::Weight(weight) => record.weight_override = Some(weight),
+            });
+        });
+        outcome.map_err(|error| Failure::from(&error))?;
+        log::info!("{}: {} {action}", target.service, target.backend);
+
+        // Its flows must not come back with an `enable`.
+        if let (Action::Set(Admin::Disabled), Some(InForce { plan, .. })) = (action, &self.in_force)
+        {
+            let mut sweep = Sweep::new(Unused::default());
+            while !sweep.is_done() {
+                self.kernel.sweep(&mut sweep, plan).map_err(|error| Failure::from(&error))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn find(InForce { config, plan }: &InForce, target: &Target) -> Result<BackendId, Failure> {
+    let Some(index) = config.services.iter().position(|service| *service.name == target.service)
+    else {
+        return Err(Failure::usage(format!(
+            "there is no service {:?}; `weir status` lists them",
+            target.service
+        )));
+    };
+    let service = &config.services[index];
+    let wanted = target.backend.parse().map_err(Failure::usage)?;
+    let backends = service.backends.iter().zip(&plan.standings[index]);
+    let named: Vec<_> =
+        backends.filter(|(backend, _)| service.is_named(backend.endpoint, wanted)).collect();
+    match named[..] {
+        [(_, standing)] => Ok(standing.id),
+        [] => Err(Failure::usage(format!(
+            "{} has no backend {wanted}; `weir status` lists them",
+            service.name
+        ))),
+        _ => Err(Failure::usage(format!(
+            "{} has several backends at {wanted}; add the port",
+            service.name
+        ))),
+    }
+}

@@ -1,0 +1,139 @@
+//! Walks over the flow tables: counting, carrying over, and clearing out.
+
+use std::collections::HashMap;
+
+use lb_common::{
+    flow::{Flow, Key, Kind, Peers, Refusal, Table},
+    ids::AddressId,
+    link::Hop,
+    net::Protocol,
+    service::Vip,
+    time::Tick,
+};
+
+use super::{mapped::Mapped, store::Store};
+use crate::{ledger::Unused, plan::Plan};
+
+fn living<'a>(
+    table: &'a Table<Mapped>,
+    plan: &'a Plan,
+    now: Tick,
+) -> impl Iterator<Item = (Key, Flow)> {
+    table
+        .flows(0..table.capacity())
+        .filter(move |(_, flow)| !table.has_expired(flow.meta, now, plan))
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occupancy {
+    pub flows: u64,
+    pub active: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// By backend id.
+    pub active: Vec<u64>,
+    pub tables: [Occupancy; 4],
+}
+
+impl Census {
+    pub fn take(store: &Store, plan: &Plan, now: Tick) -> Self {
+        let mut census = Self { active: vec![0; plan.backends.len()], ..Self::default() };
+        for (table, occupancy) in store.tables().iter().zip(&mut census.tables) {
+            for (_, flow) in living(table, plan, now) {
+                // A UDP flow has no handshake to wait for.
+                let active = flow.meta.state().is_active() || table.protocol == Protocol::Udp;
+                occupancy.flows += 1;
+                occupancy.active += u64::from(flow.meta.state().is_active());
+                census.active[flow.meta.backend().0 as usize] += u64::from(active);
+            }
+        }
+        census
+    }
+}
+
+/// Copies the previous table's flows, but for those that the data plane has moved already.
+/// Returns how many confirmed ones found no room.
+pub fn carry(store: &Store, plan: &Plan, now: impl Fn() -> Tick) -> usize {
+    let mut lost = 0;
+    for (old, new) in store.previous_tables().iter().flatten().zip(store.tables()) {
+        let mut time = now();
+        for (count, (key, flow)) in
+            living(old, plan, time).filter(|(key, _)| new.serves(key.family)).enumerate()
+        {
+            if count.is_multiple_of(4096) {
+                time = now();
+            }
+            let copy = || match new.admit(&key, flow.meta.backend(), time, plan) {
+                Ok(reservation) => Some(new.transplant(&reservation, &key, &flow, plan)),
+                Err(Refusal::Full) => Some(false),
+                Err(Refusal::Contended) => None,
+            };
+            let arrived = (0..100).find_map(|_| {
+                new.find(&key, key.place(&store.layout.secret)).map(|_| true).or_else(copy)
+            });
+            lost += usize::from(arrived != Some(true) && flow.meta.state().is_active());
+        }
+    }
+    lost
+}
+
+/// Sends replies that went to a neighbour's old MAC address to its new one.
+pub fn redirect(store: &Store, old: Hop, new: Hop) {
+    for table in store.tables().iter().filter(|table| table.kind == Kind::Nat) {
+        table
+            .flows(0..table.capacity())
+            .filter(|(_, flow)| flow.hop == old)
+            .for_each(|(_, flow)| table.set_hop(&flow, new));
+    }
+}
+
+/// One pass that removes dead flows, a part at a time.
+///
+/// The data plane reuses their slots by itself. This pass is what lets their ids be reused, and
+/// keeps a flow's age from wrapping.
+pub struct Sweep {
+    /// Ids that were unused when the pass began, less those that it has met.
+    pub unused: Unused,
+    part: u32,
+}
+
+impl Sweep {
+    pub const PARTS: u32 = 50;
+
+    pub fn new(unused: Unused) -> Self {
+        Self { unused, part: 0 }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.part == Self::PARTS
+    }
+
+    pub fn step(&mut self, store: &Store, plan: &Plan, vips: &HashMap<AddressId, Vip>, now: Tick) {
+        for table in store.tables() {
+            let bound = |part: u32| {
+                (u64::from(table.capacity()) * u64::from(part) / u64::from(Self::PARTS)) as u32
+            };
+            for (key, flow) in table.flows(bound(self.part)..bound(self.part + 1)) {
+                let vip = vips.get(&key.vip).filter(|vip| vip.tracks(table.kind, table.protocol));
+                let dead = table.has_expired(flow.meta, now, plan)
+                    || !vip.is_some_and(|vip| is_served(vip, &key, &flow, plan));
+                if !(dead && table.remove(&flow, now, plan)) && !self.unused.is_empty() {
+                    self.unused.backends.remove(&flow.meta.backend());
+                    self.unused.addresses.remove(&key.vip);
+                    self.unused.addresses.remove(&flow.translation.source());
+                }
+            }
+        }
+        self.part += 1;
+    }
+}
+
+/// A TCP connection may go on when its port is no longer served. A UDP flow would never end.
+fn is_served(vip: &Vip, key: &Key, flow: &Flow, plan: &Plan) -> bool {
+    key.protocol == Protocol::Tcp
+        || vip.service(key.protocol, key.ports.destination(), |index| {
+            plan.blueprint.listeners.get(index as usize)
+        }) == plan.backend(flow.meta.backend()).map(|backend| backend.service)
+}

@@ -1,0 +1,202 @@
+//! Loading the XDP program for a blueprint.
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader, TestRun, TestRunOptions,
+    maps::{LpmTrie, Map, ProgramArray, lpm_trie},
+    programs::{ProgramFd, Xdp},
+};
+use bytemuck::Zeroable;
+use lb_common::{
+    backend::Repliers,
+    directory::{Entry, Listed, Shape},
+    hash::mix,
+    service::Subject,
+    settings::{Features, Settings, Stage},
+    time::Tick,
+};
+use nix::time::{ClockId, clock_getres};
+
+use super::{events::Events, mapped::Mapped, pins::Pins, steering::Room, store::Store};
+use crate::plan::Blueprint;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BALANCER_OBJECT"));
+
+pub const MAIN: &str = "weir";
+pub const SWITCH: &str = "weir_switch";
+const LONG_WAY: &str = "weir_long_way";
+const CLOCK: &str = "weir_clock";
+
+pub struct Program {
+    pub object: Ebpf,
+    stages: Map,
+    /// The kernel empties a map of programs once no process or pin holds it.
+    pub stages_pin: String,
+    _events: Option<Events>,
+}
+
+impl Program {
+    /// Its fixed maps are filled. `room` sizes the rest.
+    pub fn load(blueprint: &Blueprint, room: &Room, store: &Store, pins: &Pins) -> Result<Self> {
+        let (vip_shape, vips) = directory(&blueprint.vips);
+        let (arrival_shape, arrivals) = directory(&blueprint.arrivals);
+        let layout = &store.layout;
+        let carrying =
+            if layout.previous_flows.is_some() { Features::CARRYING } else { Features::default() };
+        let settings = Settings {
+            features: blueprint.features.with(carrying),
+            backends: layout.backends,
+            // The coarse clock moves once a jiffy.
+            tick_scale: Tick::scale(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
+            seed: blueprint.seed,
+            secret: layout.secret,
+            vips: vip_shape,
+            arrivals: arrival_shape,
+            flows: layout.flows.geometry(),
+            previous_flows: layout.previous_flows.map(|old| old.geometry()).unwrap_or_default(),
+        };
+        let sources: Vec<u64> = blueprint.sources.iter().map(|id| id.0.into()).collect();
+        let fixed = [
+            contents("VIPS", &vips),
+            contents("LISTENERS", &blueprint.listeners),
+            contents("SERVICES", &blueprint.services),
+            contents("SOURCES", &sources),
+            contents("ARRIVALS", &arrivals),
+            contents("LINKS", &blueprint.links),
+        ];
+        let sizes = [("ACCESS", blueprint.access.len()), ("REPLIERS", Repliers::WORDS as usize)];
+
+        let level = Events::level();
+        let mut loader = EbpfLoader::new();
+        // The program reads no kernel structure, so it needs none of the kernel's type information.
+        loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
+        loader.override_global(aya_log::LEVEL, &level, true);
+        for (name, count) in
+            fixed.iter().map(|(name, count, _)| (*name, *count)).chain(sizes).chain(room.sizes())
+        {
+            loader.map_max_entries(name, count.max(1) as u32);
+        }
+        for (name, pin) in store.maps(pins) {
+            loader.map_pin_path(name, pin);
+        }
+        let mut object = loader.load(OBJECT).context("cannot make the program's maps")?;
+        verify(&mut object)?;
+
+        for (name, _, bytes) in fixed {
+            Mapped::take(&mut object, name)?.write_bytes(0, bytes);
+        }
+        let mut access =
+            LpmTrie::<_, [u32; 5], u8>::try_from(object.map_mut("ACCESS").context("ACCESS")?)?;
+        for &(bits, subject, allowed) in &blueprint.access {
+            access.insert(
+                &lpm_trie::Key::new(bits, bytemuck::cast::<Subject, _>(subject)),
+                u8::from(allowed),
+                0,
+            )?;
+        }
+
+        let stages = object.take_map("STAGES").context("STAGES")?;
+        let stages_pin = format!("stages-{}", xdp(&mut object, MAIN)?.info()?.id());
+        let mut program = Self { _events: Events::relay(&mut object)?, object, stages, stages_pin };
+        let long_way = program.xdp(LONG_WAY)?.fd()?.try_clone()?;
+        program.set_stage(Stage::LongWay, &long_way)?;
+        Ok(program)
+    }
+
+    pub fn pin_stages(&self, pins: &Pins) -> Result<()> {
+        Ok(self.stages.pin(pins.path(&self.stages_pin))?)
+    }
+
+    pub fn xdp(&mut self, name: &str) -> Result<&mut Xdp> {
+        xdp(&mut self.object, name)
+    }
+
+    pub fn set_stage(&mut self, stage: Stage, program: &ProgramFd) -> Result<()> {
+        ProgramArray::try_from(&mut self.stages)?
+            .set(stage as u32, program, 0)
+            .context("cannot chain the programs")
+    }
+
+    /// The data plane's time.
+    pub fn now(&self) -> Result<Tick> {
+        let clock: &Xdp = self.object.program(CLOCK).context(CLOCK)?.try_into()?;
+        let result = clock
+            .test_run(TestRunOptions { data_in: Some(&[0; 64]), ..TestRunOptions::default() })?;
+        Ok(Tick::from_bits(result.return_value))
+    }
+}
+
+fn xdp<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Xdp> {
+    Ok(object
+        .program_mut(name)
+        .with_context(|| format!("the BPF object has no program {name}"))?
+        .try_into()?)
+}
+
+fn verify(object: &mut Ebpf) -> Result<()> {
+    for name in [MAIN, LONG_WAY, SWITCH, CLOCK] {
+        xdp(object, name)?
+            .load()
+            .with_context(|| format!("the kernel refused the program {name}"))?;
+    }
+    Ok(())
+}
+
+fn contents<'a, T: bytemuck::NoUninit>(
+    name: &'static str,
+    values: &'a [T],
+) -> (&'static str, usize, &'a [u8]) {
+    const { assert!(size_of::<T>().is_multiple_of(8)) };
+    (name, values.len(), bytemuck::cast_slice(values))
+}
+
+/// Lays out a sparse directory, with the best of a few hash functions.
+fn directory<V: Listed>(entries: &[Entry<V>]) -> (Shape, Vec<Entry<V>>) {
+    let attempt = |shape: Shape| {
+        let mut directory = vec![Entry::zeroed(); shape.homes as usize + Shape::REACH as usize];
+        shape.lay_out(entries, &mut directory).map(|steps| (steps, shape, directory))
+    };
+    let least = (entries.len() as u64 * 8).max(256);
+    let best = (0..).find_map(|round: u64| {
+        let shapes = (1..=8)
+            .map(|n| Shape { factor: mix(round * 8 + n) | 1, homes: least + least * round / 2 });
+        shapes.filter_map(attempt).min_by_key(|(steps, ..)| *steps)
+    });
+    best.map(|(_, shape, directory)| (shape, directory))
+        .expect("a large enough directory holds any distinct keys")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+    use lb_common::{ids::AddressId, service::Vip};
+
+    use super::*;
+
+    #[test]
+    fn a_directory_finds_all_its_keys_and_no_others() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut addresses = |n: u32| -> [IpAddr; 3] {
+            [
+                Ipv4Addr::from(0x0a00_0000 + n).into(),
+                Ipv6Addr::from(0x2001 << 112 | u128::from(n)).into(),
+                Ipv6Addr::from(random.u128(..)).into(),
+            ]
+        };
+        let all: Vec<_> = (0..20_000).flat_map(&mut addresses).collect();
+        let (listed, others) = all.split_at(30_000);
+        let entry = |(id, address): (u16, &IpAddr)| Entry {
+            key: (*address).into(),
+            value: Vip { id: AddressId(id), ..Vip::default() },
+        };
+        let (shape, directory) = directory(&(1..).zip(listed).map(entry).collect::<Vec<_>>());
+        let find = |address: &IpAddr| {
+            shape
+                .find((*address).into(), |n| directory.get(n as usize), |_| true)
+                .map(|vip| vip.id.0)
+        };
+        assert!((1..).zip(listed).all(|(id, address)| find(address) == Some(id)));
+        assert!(others.iter().all(|address| find(address).is_none()));
+    }
+}

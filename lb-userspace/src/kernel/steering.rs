@@ -1,0 +1,229 @@
+//! The maps that change while a program runs: backends, and each service's choice among them.
+//!
+//! Writes are ordered so that stopping after any of them leaves the data plane right.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use lb_common::{
+    backend::{Backend, Repliers},
+    flow::Kind,
+    service::{self, LookupTable},
+};
+
+use super::mapped::Mapped;
+use crate::{
+    plan::{Plan, Pool},
+    table::{self, Member},
+};
+
+type Recipe = Arc<[Member]>;
+
+/// The sizes of these maps. They leave room to grow, since a larger map takes a new program.
+pub struct Room {
+    addresses: usize,
+    backends: usize,
+    tables: usize,
+    /// For each pool, where its two lists of members start, and how long each may be.
+    lists: Vec<(usize, usize)>,
+}
+
+impl Room {
+    pub fn new(plan: &Plan, backends: u32) -> Self {
+        let mut next = 0;
+        let lists = plan.pools.iter().map(|pool| {
+            let length = pool.candidates * 3 / 2 + 8;
+            next += 2 * length;
+            (next - 2 * length, length)
+        });
+        let distinct = plan.pools.iter().map(|pool| &pool.members).collect::<HashSet<_>>().len();
+        Self {
+            addresses: plan.addresses.len() + 256,
+            backends: backends as usize,
+            // Pools that share a table today may differ in health tomorrow.
+            tables: (2 * distinct + 64).min(plan.pools.len()) + 2,
+            lists: lists.collect(),
+        }
+    }
+
+    pub fn sizes(&self) -> [(&'static str, usize); 5] {
+        let members = self.lists.last().map_or(0, |(first, length)| first + 2 * length);
+        [
+            ("ADDRESSES", self.addresses),
+            ("BACKENDS", self.backends),
+            ("POOLS", self.lists.len()),
+            ("TABLES", self.tables),
+            ("MEMBERS", members),
+        ]
+    }
+}
+
+pub struct Steering {
+    room: Room,
+    addresses: Mapped,
+    backends: Mapped,
+    repliers: Mapped,
+    pools: Mapped,
+    members: Mapped,
+    tables: Tables,
+    // What was last written.
+    written_backends: Vec<Backend>,
+    written_pools: Vec<Pool>,
+}
+
+impl Steering {
+    pub fn new(object: &mut aya::Ebpf, room: Room) -> Result<Self> {
+        let mut take = |name| Mapped::take(object, name);
+        Ok(Self {
+            addresses: take("ADDRESSES")?,
+            backends: take("BACKENDS")?,
+            repliers: take("REPLIERS")?,
+            pools: take("POOLS")?,
+            members: take("MEMBERS")?,
+            tables: Tables {
+                memory: take("TABLES")?,
+                in_use: HashMap::new(),
+                free: (0..room.tables as u32).collect(),
+            },
+            written_backends: Vec::new(),
+            written_pools: vec![Pool::default(); room.lists.len()],
+            room,
+        })
+    }
+
+    pub fn fits(&self, plan: &Plan) -> bool {
+        let room = &self.room;
+        let changed = plan.pools.iter().zip(&self.written_pools).filter(|(new, old)| new != old);
+        let new_tables: HashSet<_> = changed
+            .map(|(new, _)| &new.members)
+            .filter(|new| !self.tables.in_use.contains_key(*new))
+            .collect();
+        plan.addresses.len() <= room.addresses
+            && plan.backends.len() <= room.backends
+            && plan.pools.len() == room.lists.len()
+            && plan
+                .pools
+                .iter()
+                .zip(&room.lists)
+                .all(|(pool, (_, length))| pool.ids.len() <= *length)
+            && (self.tables.in_use.len() + new_tables.len()).min(plan.pools.len() + 1)
+                <= room.tables
+    }
+
+    /// Writes the difference. Tables that `predecessor` has are copied rather than built.
+    pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) {
+        self.addresses.write(0, &plan.addresses);
+        self.write_repliers(plan);
+        // A backend is ready before any table names it, and until none does.
+        self.written_backends
+            .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
+        for (id, backend) in plan.backends.iter().enumerate() {
+            self.write_backend(
+                id,
+                Backend { takes: backend.takes.max(self.written_backends[id].takes), ..*backend },
+            );
+        }
+        for (index, pool) in plan.pools.iter().enumerate() {
+            self.write_pool(index, pool, predecessor);
+        }
+        for id in 0..self.written_backends.len() {
+            self.write_backend(id, plan.backends.get(id).copied().unwrap_or_default());
+        }
+    }
+
+    fn write_repliers(&self, plan: &Plan) {
+        let mut set = vec![0_u64; Repliers::WORDS as usize];
+        for backend in plan.backends.iter().filter(|backend| backend.mode.kind() == Kind::Nat) {
+            let (word, bit) = Repliers::place(backend.address);
+            set[word as usize] |= bit;
+        }
+        self.repliers.write(0, &set);
+    }
+
+    /// Leaves alone the words that did not change, such as an MTU that the data plane has lowered.
+    fn write_backend(&mut self, id: usize, backend: Backend) {
+        let old = std::mem::replace(&mut self.written_backends[id], backend);
+        let [old, new]: [[u64; 8]; 2] = [old, backend].map(bytemuck::cast);
+        for ((word, old), new) in self.backends.element::<Backend>(id).iter().zip(old).zip(new) {
+            if old != new {
+                word.set(new);
+            }
+        }
+    }
+
+    /// Forgets what routers have said about tunnels' MTUs, since paths change.
+    pub fn restore_mtus(&self) {
+        self.backends.write(0, &self.written_backends);
+    }
+
+    /// Fills a table and the spare list aside, and switches to both with one write.
+    fn write_pool(&mut self, index: usize, pool: &Pool, predecessor: Option<&Self>) {
+        if self.written_pools[index] == *pool {
+            return;
+        }
+        let word = &self.pools.words()[index];
+        if pool.ids.is_empty() {
+            word.set(service::Pool::EMPTY.0);
+        } else {
+            let (first, length) = self.room.lists[index];
+            let list = if service::Pool(word.get()).members() as usize == first {
+                first + length
+            } else {
+                first
+            };
+            self.members
+                .write(list, &pool.ids.iter().map(|id| u64::from(id.0)).collect::<Vec<_>>());
+            let table = self.tables.acquire(&pool.members, predecessor.map(|old| &old.tables));
+            word.set(service::Pool::new(table, list as u32).0);
+        }
+        let old = std::mem::replace(&mut self.written_pools[index], pool.clone());
+        self.tables.release(&old.members);
+    }
+}
+
+/// The lookup tables, shared among pools with the same members.
+struct Tables {
+    memory: Mapped,
+    /// Each one's index, and its number of users.
+    in_use: HashMap<Recipe, (u32, usize)>,
+    /// Longest unused first, since a packet may still be reading the latest.
+    free: VecDeque<u32>,
+}
+
+impl Tables {
+    fn acquire(&mut self, recipe: &Recipe, predecessor: Option<&Self>) -> u32 {
+        let (index, users) = self.in_use.entry(recipe.clone()).or_insert_with(|| {
+            let index = self.free.pop_front().expect("the plan fits");
+            let built = predecessor.and_then(|old| {
+                Some(old.memory.element::<LookupTable>(old.in_use.get(recipe)?.0 as usize))
+            });
+            if let Some(built) = built {
+                let words = self.memory.element::<LookupTable>(index as usize);
+                words.iter().zip(built).for_each(|(word, old)| word.set(old.get()));
+            } else {
+                let mut slots = table::build(recipe);
+                slots.resize(size_of::<LookupTable>() / 2, 0);
+                self.memory.write_bytes(
+                    index as usize * size_of::<LookupTable>() / 8,
+                    bytemuck::cast_slice(&slots),
+                );
+            }
+            (index, 0)
+        });
+        *users += 1;
+        *index
+    }
+
+    fn release(&mut self, recipe: &Recipe) {
+        if let Some((index, users)) = self.in_use.get_mut(recipe) {
+            *users -= 1;
+            if *users == 0 {
+                self.free.push_back(*index);
+                self.in_use.remove(recipe);
+            }
+        }
+    }
+}

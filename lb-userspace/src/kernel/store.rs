@@ -1,0 +1,141 @@
+//! The pinned maps, which one program hands on to the next.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use lb_common::{
+    counters::{Pressure, Reason, Totals, Traffic},
+    flow::{Geometry, Kind, Table},
+    ids::BackendId,
+    memo::Memo,
+    net::Protocol,
+    word::{Line, Word},
+};
+
+use super::{
+    layout::{Generation, Layout},
+    mapped::Mapped,
+    pins::Pins,
+};
+
+pub struct Store {
+    pub layout: Layout,
+    cpus: usize,
+    flows: Arena,
+    previous_flows: Option<Arena>,
+    traffic: Mapped,
+    totals: Mapped,
+}
+
+struct Arena {
+    memory: Mapped,
+    geometry: Geometry,
+}
+
+impl Arena {
+    fn open(pins: &Pins, generation: &Generation) -> Result<Self> {
+        let geometry = generation.geometry();
+        Ok(Self { memory: pins.array::<Line>(&generation.pin(), geometry.lines())?, geometry })
+    }
+}
+
+/// What was sent to a backend, in the order of [`Traffic`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sent {
+    pub packets: u64,
+    pub bytes: u64,
+    pub connections: u64,
+}
+
+impl Store {
+    pub fn open(pins: &Pins, layout: Layout) -> Result<Self> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        pins.array::<Line>("memos", Memo::LINES)?;
+        Ok(Self {
+            cpus,
+            flows: Arena::open(pins, &layout.flows)?,
+            previous_flows: layout.previous_flows.map(|old| Arena::open(pins, &old)).transpose()?,
+            // A row for each CPU, and a last one for what an earlier map had counted.
+            traffic: pins.array::<Traffic>(
+                &layout.traffic_pin(),
+                (cpus as u32 + 1) * layout.backends.max(1),
+            )?,
+            totals: pins.array::<Totals>("totals", cpus as u32)?,
+            layout,
+        })
+    }
+
+    /// Each map's name in the program, and its pin.
+    pub fn maps(&self, pins: &Pins) -> Vec<(&'static str, PathBuf)> {
+        let mut maps = vec![
+            ("FLOWS", pins.path(&self.layout.flows.pin())),
+            ("MEMOS", pins.path("memos")),
+            ("TRAFFIC", pins.path(&self.layout.traffic_pin())),
+            ("TOTALS", pins.path("totals")),
+        ];
+        maps.extend(
+            self.layout.previous_flows.map(|old| ("PREVIOUS_FLOWS", pins.path(&old.pin()))),
+        );
+        maps
+    }
+
+    fn tables_of<'a>(&'a self, arena: &'a Arena) -> [Table<'a, Mapped>; 4] {
+        let table = |kind, protocol| {
+            Table::new(&arena.memory, &arena.geometry, &self.layout.secret, kind, protocol)
+        };
+        let [[a, b], [c, d]] =
+            Kind::ALL.map(|kind| Protocol::ALL.map(|protocol| table(kind, protocol)));
+        [a, b, c, d]
+    }
+
+    /// By [`Geometry::index`].
+    pub fn tables(&self) -> [Table<'_, Mapped>; 4] {
+        self.tables_of(&self.flows)
+    }
+
+    pub fn previous_tables(&self) -> Option<[Table<'_, Mapped>; 4]> {
+        self.previous_flows.as_ref().map(|arena| self.tables_of(arena))
+    }
+
+    fn traffic_rows(&self, backend: BackendId) -> impl DoubleEndedIterator<Item = &[Word]> {
+        (0..=self.cpus).map(move |row| {
+            self.traffic
+                .element::<Traffic>(row * self.layout.backends as usize + backend.0 as usize)
+        })
+    }
+
+    pub fn sent(&self, backend: BackendId) -> Sent {
+        let [packets, bytes, connections] =
+            [0, 1, 2].map(|field| self.traffic_rows(backend).map(|row| row[field].get()).sum());
+        Sent { packets, bytes, connections }
+    }
+
+    /// Starts a backend's counters afresh, for the next owner of its id.
+    pub fn forget(&self, backend: BackendId) {
+        self.traffic_rows(backend).flatten().for_each(|word| word.set(0));
+    }
+
+    /// Takes over what a smaller map has counted so far.
+    pub fn inherit_traffic(&self, old: &Self) {
+        if self.layout.backends == old.layout.backends {
+            return;
+        }
+        for backend in (0..old.layout.backends).map(BackendId) {
+            let Sent { packets, bytes, connections } = old.sent(backend);
+            let row = self.traffic_rows(backend).next_back().into_iter().flatten();
+            row.zip([packets, bytes, connections]).for_each(|(word, count)| word.set(count));
+        }
+    }
+
+    fn total(&self, offset: usize) -> u64 {
+        (0..self.cpus).map(|cpu| self.totals.element::<Totals>(cpu)[offset].get()).sum()
+    }
+
+    pub fn drops(&self, reason: Reason) -> u64 {
+        self.total(std::mem::offset_of!(Totals, drops) / 8 + reason as usize)
+    }
+
+    pub fn pressure(&self, sign: Pressure) -> u64 {
+        self.total(std::mem::offset_of!(Totals, pressure) / 8 + sign as usize)
+    }
+}

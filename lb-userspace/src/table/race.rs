@@ -1,0 +1,151 @@
+//! Maglev's permutations, filled by a race instead of by turns.
+//!
+//! Each backend probes the slots in its own order, on a clock that runs in proportion to its
+//! weight, and a slot goes to whoever reaches it first and still has room. Who reaches a slot first
+//! hardly depends on the other backends, so a change moves few slots that need not move.
+//!
+//! Everything is in integers, since all balancers must build the same table.
+
+use lb_common::hash::mix;
+
+use super::Member;
+
+const FREE: u16 = u16::MAX;
+
+/// What all races over `M` slots share. `M` is prime.
+pub struct Track<const M: u32> {
+    /// One fixed shuffle of `0..M`, which keeps two backends' probes from falling into step.
+    order: Vec<u32>,
+    /// When a backend of weight 1 makes each probe: the harmonic sum, about `-ln(1 - k/M)`. This
+    /// spaces the probes as if each slot had an independent exponential clock.
+    clock: Vec<u64>,
+}
+
+/// One backend's part in a race.
+struct Runner {
+    position: u16,
+    offset: u64,
+    skip: u64,
+    weight: u64,
+    /// It will own at least this many slots, and at most `ceiling`.
+    floor: u32,
+    ceiling: u32,
+    owned: u32,
+    probes: usize,
+}
+
+impl Runner {
+    fn wants(&self, spare: u32) -> bool {
+        self.owned < self.floor || (self.owned < self.ceiling && spare > 0)
+    }
+}
+
+impl<const M: u32> Track<M> {
+    /// One unit of time on the clock.
+    const UNIT: u64 = 1 << 58;
+
+    pub fn new() -> Self {
+        let mut order: Vec<_> = (0..M).collect();
+        order.sort_by_key(|&k| mix(u64::from(k) + 1));
+        let clock = (0..M).scan(0, |time, k| {
+            *time += Self::UNIT / u64::from(M - k);
+            Some(*time)
+        });
+        Self { order, clock: clock.collect() }
+    }
+
+    pub fn fill(&self, members: &[Member]) -> Vec<u16> {
+        self.fill_in_windows(members, u64::from(M) / 32)
+    }
+
+    /// `window` is about how many probes are sorted at a time. It does not affect the result.
+    pub(super) fn fill_in_windows(&self, members: &[Member], window: u64) -> Vec<u16> {
+        let mut table = vec![FREE; M as usize];
+        self.race(&mut table, Self::runners(members, |_| true, 1), window);
+        if members.iter().any(|member| !member.live) {
+            for owner in table.iter_mut().filter(|owner| !members[usize::from(**owner)].live) {
+                *owner = FREE;
+            }
+            self.race(&mut table, Self::runners(members, |member| member.live, 3), window);
+        }
+        table
+    }
+
+    /// Each may miss its ideal share by `percent`, or by one slot.
+    fn runners(members: &[Member], enters: fn(&Member) -> bool, percent: u128) -> Vec<Runner> {
+        const SLOT: u128 = 1 << 32;
+        let total: u128 = members.iter().filter(|m| enters(m)).map(|m| u128::from(m.weight)).sum();
+        let runner = |(position, member): (u16, &Member)| {
+            let draw =
+                |n: u64| mix(member.identity.wrapping_add(n.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+            let share = u128::from(M) * SLOT * u128::from(member.weight) / total;
+            let slack = (share * percent / 100).max(SLOT);
+            // Without a dither, equal backends would all round the same way at once.
+            let dithered = share + u128::from(draw(3) >> 32);
+            Runner {
+                position,
+                offset: draw(1) % u64::from(M),
+                skip: draw(2) % u64::from(M - 1) + 1,
+                weight: member.weight.into(),
+                floor: (dithered.saturating_sub(slack) / SLOT) as u32,
+                ceiling: ((dithered + slack) / SLOT) as u32,
+                owned: 0,
+                probes: 0,
+            }
+        };
+        (0..).zip(members).filter(|(_, member)| enters(member)).map(runner).collect()
+    }
+
+    /// Fills the free slots.
+    fn race(&self, table: &mut [u16], mut runners: Vec<Runner>, window: u64) {
+        let mut owned = vec![0; runners.last().map_or(0, |last| usize::from(last.position) + 1)];
+        table
+            .iter()
+            .filter(|&&owner| owner != FREE)
+            .for_each(|&owner| owned[usize::from(owner)] += 1);
+        let mut free = M - owned.iter().sum::<u32>();
+        for runner in &mut runners {
+            runner.owned = owned[usize::from(runner.position)];
+        }
+        let mut spare =
+            free.saturating_sub(runners.iter().map(|r| r.floor.saturating_sub(r.owned)).sum());
+
+        let (mut until, mut hits) = (0_u64, Vec::new());
+        while free > 0 {
+            runners.retain(|runner| runner.wants(spare) && runner.probes < M as usize);
+            let pace: u64 = runners.iter().map(|runner| runner.weight).sum();
+            assert!(pace > 0, "ceilings add up to the table, and each runner probes every slot");
+            let probes = window.max(runners.len() as u64);
+            until =
+                until.saturating_add((Self::UNIT / u64::from(M)).saturating_mul(probes) / pace + 1);
+
+            hits.clear();
+            for (index, runner) in (0_u32..).zip(&mut runners) {
+                let limit = until.saturating_mul(runner.weight);
+                let upcoming = self.clock[runner.probes..].iter().zip(&self.order[runner.probes..]);
+                for (time, step) in upcoming.take_while(|(time, _)| **time < limit) {
+                    let slot =
+                        ((runner.offset + runner.skip * u64::from(*step)) % u64::from(M)) as u32;
+                    if table[slot as usize] == FREE {
+                        hits.push(
+                            u128::from(time / runner.weight) << 64
+                                | u128::from(index) << 32
+                                | u128::from(slot),
+                        );
+                    }
+                    runner.probes += 1;
+                }
+            }
+
+            hits.sort_unstable();
+            for hit in &hits {
+                let (runner, owner) =
+                    (&mut runners[(hit >> 32) as u32 as usize], &mut table[*hit as u32 as usize]);
+                if *owner == FREE && runner.wants(spare) {
+                    spare -= u32::from(runner.owned >= runner.floor);
+                    (*owner, runner.owned, free) = (runner.position, runner.owned + 1, free - 1);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The project's chores. Each installs what it needs, builds as the user, and takes root only to run.
+
+mod linker;
+mod setup;
+
+use std::{
+    ffi::OsString,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Balance real requests in a lab. With `-- ARGS`, run `weir ARGS` instead
+    #[command(disable_help_flag = true)]
+    Run(Rest),
+    /// Run the lints and all tests, or only the tests whose names match
+    Test(Rest),
+    /// Run rustfmt and clippy on all code
+    Lint,
+    /// Measure speed and memory
+    #[command(disable_help_flag = true)]
+    Bench(Rest),
+    /// Hold connections through a long series of reloads, crashes and upgrades
+    #[command(disable_help_flag = true)]
+    Soak(Rest),
+    /// Connect during a SYN flood
+    #[command(disable_help_flag = true)]
+    Flood(Rest),
+    /// Run mutated frames through the program
+    #[command(disable_help_flag = true)]
+    Fuzz(Rest),
+    /// Install what building needs, and nothing more
+    Setup,
+}
+
+#[derive(clap::Args)]
+struct Rest {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    arguments: Vec<OsString>,
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(workspace());
+    let task = Task::parse();
+    setup::toolchain(&shell)?;
+    match task {
+        Task::Setup => Ok(()),
+        Task::Lint => lint(&shell),
+        Task::Test(filters) => test(&shell, &filters.arguments),
+        // clap has swallowed the `--`.
+        Task::Run(rest) if std::env::args_os().nth(2).is_some_and(|it| it == "--") => {
+            weir(&shell, &rest.arguments)
+        }
+        Task::Run(rest)
+        | Task::Bench(rest)
+        | Task::Soak(rest)
+        | Task::Flood(rest)
+        | Task::Fuzz(rest) => {
+            setup::programs(&shell, setup::LAB)?;
+            let mut lab = setup::as_root(build(&shell)?.join("weir-lab"));
+            Err(lab.args(std::env::args_os().nth(1)).args(rest.arguments).exec())
+                .context("cannot run the lab")
+        }
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// Where cargo builds, wherever it has been told to.
+fn target_folder() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?
+        .ancestors()
+        .nth(2)
+        .context("xtask is in a target folder")?
+        .to_owned())
+}
+
+/// Returns the folder with the binaries.
+fn build(shell: &Shell) -> Result<PathBuf> {
+    cmd!(shell, "cargo build --locked --release --workspace --bin weir --bin weir-lab").run()?;
+    Ok(target_folder()?.join("release"))
+}
+
+fn weir(shell: &Shell, arguments: &[OsString]) -> Result<()> {
+    const WITHOUT_ROOT: [&str; 6] = ["check", "help", "--help", "-h", "--version", "-V"];
+    let binary = build(shell)?.join("weir");
+    let harmless = arguments.is_empty()
+        || arguments.iter().any(|argument| WITHOUT_ROOT.iter().any(|word| argument == word));
+    let mut weir = if harmless { Command::new(binary) } else { setup::as_root(binary) };
+    Err(weir.args(arguments).exec()).context("cannot run weir")
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    setup::components(shell, &["clippy", "rustfmt"])?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo clippy --locked --release --workspace --all-targets -- --deny warnings")
+        .run()?;
+    let (bpf, target) = (linker::BPF_ARGUMENTS, target_folder()?.join("bpf-lint"));
+    cmd!(shell, "cargo clippy {bpf...} --target-dir {target} -- --deny warnings")
+        .envs(linker::bpf_environment())
+        .run()?;
+    Ok(())
+}
+
+fn test(shell: &Shell, filters: &[OsString]) -> Result<()> {
+    setup::programs(shell, setup::LAB)?;
+    setup::programs(shell, setup::TESTS)?;
+    let kernel = setup::old_kernel(shell, &target_folder()?)?;
+    if filters.is_empty() {
+        lint(shell)?;
+    }
+    build(shell)?;
+    let runner = setup::sudo().map(|sudo| format!("--config=target.'cfg(unix)'.runner={sudo:?}"));
+    let tests = cmd!(
+        shell,
+        "cargo test --locked --release --workspace --no-fail-fast {runner...} -- {filters...}"
+    );
+    Ok(tests.env("WEIR_TEST_KERNEL", kernel).run()?)
+}
