@@ -115,7 +115,10 @@ mod tests {
         let v6 = tuple("[2001:db8:c::7]:40000".parse().unwrap(), "[2001:db8:f::1]:80");
         let seed = Seed::new(0);
         let hashes = [seed.tuple(&v4), seed.tuple(&v6), seed.address(v4.source, Family::V4)];
-        assert_eq!(hashes, [0, 0, 0]);
+        assert_eq!(
+            hashes,
+            [10_581_796_948_240_031_368, 1_924_690_292_386_397_317, 5_004_686_598_249_744_129]
+        );
         assert_ne!(Seed::new(1).tuple(&v4), hashes[0]);
     }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     hash::reduce,
+    ids::BackendId,
     time::{Tick, Ticks},
     word::{Line, Lines, opaque},
 };
@@ -24,6 +25,30 @@ impl Note {
     #[inline(always)]
     pub const fn written(self) -> Tick {
         Tick::from_bits((self.0 >> 40) as u32)
+    }
+}
+
+/// What is noted of a SYN: its backend, and the low bits of its sequence number.
+#[derive(Clone, Copy, Debug)]
+pub struct Handshake(pub u64);
+
+impl Handshake {
+    const SEQUENCE: u32 = (1 << 20) - 1;
+
+    #[inline(always)]
+    pub const fn new(backend: BackendId, sequence: u32) -> Self {
+        Self((backend.0 as u64) << 20 | (sequence & Self::SEQUENCE) as u64)
+    }
+
+    #[inline(always)]
+    pub const fn backend(self) -> BackendId {
+        BackendId((self.0 >> 20) as u32)
+    }
+
+    /// How far past the SYN a segment lies.
+    #[inline(always)]
+    pub const fn distance(self, sequence: u32) -> u32 {
+        sequence.wrapping_sub(self.0 as u32) & Self::SEQUENCE
     }
 }
 

@@ -80,7 +80,16 @@ impl Client {
 
     #[track_caller]
     pub fn connect_from(&self, from: SocketAddr, to: SocketAddr) -> Connection {
-        self.try_connect(Some(from), to)
+        // Another thread's child may hold the port's last socket open, until it runs its own program.
+        let mut tries = (0..1000).map(|_| {
+            self.try_connect(Some(from), to)
+                .inspect_err(|_| thread::sleep(Duration::from_millis(10)))
+        });
+        let outcome = tries.find(|it| {
+            !it.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+        });
+        outcome
+            .expect("the port is free")
             .unwrap_or_else(|error| panic!("cannot connect from {from} to {to}: {error}"))
     }
 
@@ -127,7 +136,11 @@ impl Client {
 fn expect_pattern(reader: &mut impl Read, length: usize) -> io::Result<()> {
     let expected: Vec<_> = (0..251 * 256).map(pattern).collect();
     let mut block = expected.clone();
+    let began = std::time::Instant::now();
     for done in (0..length).step_by(block.len()) {
+        if began.elapsed() > crate::wait::PATIENCE {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
         let size = block.len().min(length - done);
         reader.read_exact(&mut block[..size])?;
         if block[..size] != expected[..size] {
@@ -169,6 +182,7 @@ impl Connection {
                 })
             });
             expect_pattern(&mut &self.stream, length)
+                .inspect_err(|_| _ = self.stream.shutdown(Shutdown::Both))
         })
     }
 

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
+    net::IpAddr,
     os::{fd::AsRawFd, unix::process::CommandExt},
     process::Command,
 };
@@ -44,6 +45,7 @@ impl Namespace {
         // Whatever the host's own settings, addresses work at once, and nothing is routed unasked.
         for interfaces in ["all", "default"] {
             namespace.sysctl(&format!("ipv6/conf/{interfaces}/accept_dad"), "0");
+            namespace.sysctl(&format!("ipv6/conf/{interfaces}/accept_redirects"), "0");
             namespace.sysctl(&format!("ipv4/conf/{interfaces}/rp_filter"), "0");
             namespace.sysctl(&format!("ipv4/conf/{interfaces}/send_redirects"), "0");
         }
@@ -88,12 +90,29 @@ impl Namespace {
         output(self.command("ip").arg("-batch").arg(script.path()))
     }
 
+    /// Sends this host's own packets for `destination` to `gateway`, if they match `selector` too.
+    pub fn divert(&self, selector: &str, destination: IpAddr, gateway: IpAddr) {
+        let family = if destination.is_ipv4() { "-4" } else { "-6" };
+        self.run(&format!("ip {family} rule add iif lo to {destination} {selector} table 100"));
+        self.ip(&format!("route add {destination} via {gateway} table 100"));
+    }
+
     /// What `ip link` knows of an interface.
     pub fn link(&self, interface: &str) -> serde_json::Value {
         let links: serde_json::Value =
             serde_json::from_str(&self.run(&format!("ip -json link show {interface}")))
                 .expect("ip prints JSON");
         links[0].clone()
+    }
+
+    pub fn mac(&self, interface: &str) -> crate::frames::Mac {
+        let link = self.link(interface);
+        let mut octets = link["address"]
+            .as_str()
+            .expect("a MAC address")
+            .split(':')
+            .flat_map(|octet| u8::from_str_radix(octet, 16));
+        [(); 6].map(|()| octets.next().expect("six octets"))
     }
 
     /// `key` is a path under `/proc/sys/net`.

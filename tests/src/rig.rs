@@ -155,6 +155,14 @@ impl Rig {
         self.program = attached(&self.weir.namespace, "eth0");
     }
 
+    pub fn program(&self) -> &Xdp {
+        &self.program.0
+    }
+
+    pub fn ifindex(&self) -> u32 {
+        self.program.1
+    }
+
     pub fn run(&self, frame: &[u8]) -> Fate {
         self.weir.namespace.enter(|| self.run_inside(frame))
     }

@@ -30,3 +30,12 @@ pub fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
     within(PATIENCE, what, holds);
 }
+
+/// Tells the other threads to stop, however this one ends.
+pub struct End<'a>(pub &'a AtomicBool);
+
+impl Drop for End<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

@@ -139,7 +139,7 @@ pub fn old_kernel(shell: &Shell, target: &Path) -> Result<PathBuf> {
     if folder.join("boot").exists() {
         return Ok(folder);
     }
-    let advice = "unpack Debian 12's linux-image-6.1.0-*-amd64 package somewhere, and set WEIR_TEST_KERNEL to that folder";
+    let advice = "unpack Debian 12's linux-image-6.1.0-*-amd64 package somewhere, run depmod on it, and set WEIR_TEST_KERNEL to that folder";
     ensure!(is_installed("apt-get"), "{advice}");
     shell.cmd(sudo().map_or("env", |[sudo, _]| sudo)).args(["apt-get", "update", "-qq"]).run()?;
     let found = cmd!(shell, "apt-cache search --names-only '^linux-image-6[.]1[.]0-[0-9]+-amd64$'")
@@ -156,6 +156,8 @@ pub fn old_kernel(shell: &Shell, target: &Path) -> Result<PathBuf> {
     cmd!(shell, "apt-get download -qq {package}").run()?;
     let (archives, partial) = (shell.read_dir(".")?, folder.with_added_extension("partial"));
     cmd!(shell, "dpkg-deb --extract {archives...} {partial}").run()?;
+    let version = package.trim_start_matches("linux-image-");
+    cmd!(shell, "busybox depmod -b {partial} {version}").run()?;
     std::fs::rename(partial, &folder)?;
     Ok(folder)
 }

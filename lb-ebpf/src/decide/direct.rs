@@ -6,8 +6,7 @@ use lb_common::{
     backend::Takes,
     counters::{Pressure, Reason},
     flow::{Kind, State},
-    ids::BackendId,
-    memo::{Memo, Note},
+    memo::{Handshake, Memo, Note},
     net::{Flags, Protocol},
     service::Service,
     time::Ticks,
@@ -16,36 +15,12 @@ use lb_common::{
 use super::{access, schedule, track};
 use crate::{case::Case, maps, verdict::Step};
 
-/// A SYN's backend, and the low bits of its sequence number.
-#[derive(Clone, Copy)]
-struct Handshake(u64);
-
-impl Handshake {
-    const SEQUENCE: u32 = (1 << 20) - 1;
-
-    #[inline(always)]
-    fn new(case: &Case) -> Self {
-        Self(u64::from(case.backend.0) << 20 | u64::from(case.segment.sequence & Self::SEQUENCE))
-    }
-
-    /// The handshake in a note, if its backend is the service's and takes this much.
-    #[inline(always)]
-    fn read(note: Option<Note>, case: &Case, takes: Takes) -> Option<Self> {
-        let handshake = Self(note?.content());
-        let backend = maps::backend(handshake.backend())?;
-        (backend.takes >= takes && backend.service == case.service).then_some(handshake)
-    }
-
-    #[inline(always)]
-    const fn backend(self) -> BackendId {
-        BackendId((self.0 >> 20) as u32)
-    }
-
-    /// How far past the SYN this packet lies.
-    #[inline(always)]
-    const fn distance(self, case: &Case) -> u32 {
-        case.segment.sequence.wrapping_sub(self.0 as u32) & Self::SEQUENCE
-    }
+/// The handshake in a note, if its backend is the service's and takes this much.
+#[inline(always)]
+fn handshake(note: Option<Note>, case: &Case, takes: Takes) -> Option<Handshake> {
+    let handshake = Handshake(note?.content());
+    let backend = maps::backend(handshake.backend())?;
+    (backend.takes >= takes && backend.service == case.service).then_some(handshake)
 }
 
 #[inline(always)]
@@ -71,10 +46,12 @@ pub fn start(service: &Service, case: &mut Case) -> Step {
 
     let page = maps::page(Memo::HANDSHAKES, case.place.hash, case.now).ok_or(Reason::NoBackend)?;
     let mut state = State::SEEN;
-    if let Some(handshake) = Handshake::read(page.read(), case, Takes::Existing) {
+    if let Some(handshake) = handshake(page.read(), case, Takes::Existing) {
         case.backend = handshake.backend();
         // The first ACK to arrive may follow lost data, or data in the SYN.
-        if flags.has(Flags::ACK) && (1..1 << 14).contains(&handshake.distance(case)) {
+        if flags.has(Flags::ACK)
+            && (1..1 << 14).contains(&handshake.distance(case.segment.sequence))
+        {
             state = State::OPEN;
         }
     } else {
@@ -91,8 +68,10 @@ pub fn start(service: &Service, case: &mut Case) -> Step {
 #[inline(always)]
 fn syn(service: &Service, case: &mut Case) -> Step {
     let page = maps::page(Memo::HANDSHAKES, case.place.hash, case.now).ok_or(Reason::NoBackend)?;
-    match Handshake::read(page.read(), case, Takes::New) {
-        Some(repeated) if repeated.distance(case) == 0 => case.backend = repeated.backend(),
+    match handshake(page.read(), case, Takes::New) {
+        Some(repeated) if repeated.distance(case.segment.sequence) == 0 => {
+            case.backend = repeated.backend()
+        }
         _ => {
             access::charge(service, case)?;
             schedule::choose(service, case)?;
@@ -100,7 +79,7 @@ fn syn(service: &Service, case: &mut Case) -> Step {
         }
     }
     if service.tracked {
-        page.write(Handshake::new(case).0);
+        page.write(Handshake::new(case.backend, case.segment.sequence).0);
     }
     Ok(())
 }

@@ -9,6 +9,9 @@ use super::{
     values::closest,
 };
 
+const QUOTE_IPV6: &str =
+    "put quotes around an IPv6 address with a port, as in \"[2001:db8::1]:80\"";
+
 /// The document with its merges applied, or the line where it stops being YAML.
 pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
     let document = serde_yaml::from_str::<Value>(text).and_then(|mut document| {
@@ -39,7 +42,7 @@ fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {
     let mend = if culprit.contains('\t') {
         "indent with spaces, not tabs"
     } else if culprit.contains("]:") {
-        "put quotes around an IPv6 address with a port, as in \"[2001:db8::1]:80\""
+        QUOTE_IPV6
     } else if message.contains("limit exceeded") {
         "nest less deeply, and use fewer aliases"
     } else if message.contains("more than one document") {
@@ -112,6 +115,8 @@ fn explain(message: &str) -> (Flaw, Option<String>) {
         .strip_prefix("invalid type: ")
         .and_then(|rest| rest.rsplit_once(", expected "))
     {
+        // Without quotes, YAML reads `[2001:db8::1]:80` as a key and its value.
+        Some((_, "field identifier")) => Flaw::new("this is not a key", QUOTE_IPV6),
         Some((found, expected)) => {
             Flaw::new(format!("{found} does not belong here"), format!("write {expected}"))
         }

@@ -1,1 +1,168 @@
+use std::time::Duration;
 
+use super::*;
+
+const PLAIN: &str = "\
+interfaces: [eth0]
+services:
+  - name: web
+    vip: 198.51.100.1
+    port: 80
+    mode: nat
+    backends: [10.0.0.11, 10.0.0.12:8080]
+";
+
+fn parse(text: &str) -> Result<Config, String> {
+    Source::new("f", text).parse().map_err(|problems| problems.to_string())
+}
+
+#[test]
+fn the_smallest_file_gets_the_documented_defaults() {
+    let config = parse(PLAIN).unwrap();
+    let service = &config.services[0];
+    let second = Duration::from_secs(1);
+    assert_eq!(
+        (config.limits, config.xdp),
+        (Limits { services: 1024, backends: 16_384, flows: 2_000_000 }, XdpMode::Auto)
+    );
+    assert_eq!(
+        (service.idle, service.drain, service.backends[0].weight),
+        (7440 * second, 300 * second, 1)
+    );
+    assert_eq!(
+        *service.health.as_ref().unwrap().check,
+        Check { method: Method::Tcp, interval: second, timeout: second, rise: 2, fall: 3 }
+    );
+    assert_eq!(parse(&format!("{PLAIN}    protocol: udp")).unwrap().services[0].health, None);
+}
+
+#[test]
+fn a_file_as_people_save_and_type_it_means_the_same() {
+    let merged = "interfaces: eth0\nservices:\n  - <<: &shared {port: 80, mode: nat}\n    name: web\n    vip: [198.51.100.1]\n    backends:\n      - 10.0.0.11:80\n      - {address: 10.0.0.12, port: '8080'}\n";
+    let variants = [
+        format!("\u{feff}{PLAIN}"),
+        PLAIN.replace('\n', "\r\n"),
+        format!("---\n# Web\n{}\n\n", PLAIN.replace(": 80", ":\t\"80\"   # http")),
+        PLAIN.replace("nat", "NAT") + "    protocol: TCP\n    health:\n",
+        merged.to_owned(),
+    ];
+    variants.iter().for_each(|text| assert_eq!(parse(text), parse(PLAIN), "{text}"));
+}
+
+#[test]
+fn each_flaw_is_named_with_its_line_and_its_mend() {
+    let cases = [
+        ("port: 80", "port: 70000", "f:5: \"70000\" is no port", "a port from 1 to 65535"),
+        (
+            "port: 80",
+            "port: [80, 443]",
+            "f:5: a list does not belong here",
+            "a range such as 8000-8099",
+        ),
+        ("port: 80", "prot: 80", "f:5: unknown key \"prot\"", "write `port`"),
+        ("port: 80", "port: 80\n    port: 81", "f:6: the key \"port\" is repeated", "keep one"),
+        ("    port: 80\n", "", "f:3: `port` is missing", "`port: 80`"),
+        ("    port", "\tport", "f:5: this is not valid YAML", "not tabs"),
+        ("mode: nat", "mode: fullnat", "f:6: \"fullnat\" is not one of", "write `full-nat`"),
+        (
+            "mode: nat",
+            "mode: dsr",
+            "f:7: `dsr` cannot change a packet's port",
+            "use `nat` or `full-nat`",
+        ),
+        (
+            "100.1",
+            "100.1/32",
+            "f:4: \"198.51.100.1/32\" is not an IP address",
+            "leave out the prefix",
+        ),
+        (
+            "10.0.0.11",
+            "web1.example.com",
+            "f:7: \"web1.example.com\" is not an IP address",
+            "names are not looked up",
+        ),
+        ("10.0.0.11", "127.0.0.1", "f:7: 127.0.0.1 is not an address that", "unicast"),
+        ("10.0.0.11", "10.0.0.12:8080", "f:7: 10.0.0.12:8080 is listed twice", "larger `weight`"),
+        ("10.0.0.11", "'2001:db8::1'", "f:7: `nat` cannot reach 2001:db8::1", "`ipip` or `gue`"),
+        ("10.0.0.11", "[2001:db8::1]:80", "f:7: this is not a key", "put quotes"),
+        (
+            "10.0.0.11",
+            "{address: 10.0.0.11, weight: 1.5}",
+            "f:7: \"1.5\" is not a whole number",
+            "0 to 65535",
+        ),
+        (
+            "name: web",
+            "name: \"\\e[2Jweb\"",
+            "f:3: \"\\u{1b}[2Jweb\" is not some text",
+            "on one line",
+        ),
+        ("nat", "nat\n    tracking: never", "f:7: `nat` must track flows", "remove `tracking`"),
+        ("nat", "nat\n    timeouts: {tcp: 30}", "f:7: \"30\" is not a time with its unit", "30s"),
+        (
+            "nat",
+            "nat\n    health:\n      path: /up",
+            "f:8: a `tcp` check has no path",
+            "`type: http`",
+        ),
+        (
+            "nat",
+            "nat\n    deny: [10.0.0.5/24]",
+            "f:7: 10.0.0.5/24 has bits set",
+            "10.0.0.0/24 for the network",
+        ),
+        ("nat", "nat\n    allow: ['::/0']", "f:7: `allow` has no IPv4 network", "add one"),
+        (
+            "[eth0]",
+            "[eth0]\nlimits: {backends: 1}",
+            "f:4: there are more than 1 backends",
+            "`limits.backends`",
+        ),
+        (
+            "8080]",
+            "8080]\n  - {name: all, vip: 198.51.100.1, port: any, mode: dsr, backends: []}",
+            "f:8: \"web\" and \"all\" both serve port 80",
+            "do not overlap",
+        ),
+    ];
+    for (old, new, cause, mend) in cases {
+        let message = parse(&PLAIN.replace(old, new)).unwrap_err();
+        let (found, advice) = message.split_once("\n  mend: ").unwrap();
+        assert!(
+            found.starts_with(cause) && advice.contains(mend) && !advice.contains('\n'),
+            "{new}:\n{message}"
+        );
+    }
+}
+
+#[test]
+fn one_run_lists_every_flaw_in_order() {
+    let text = PLAIN
+        .replace("[eth0]", "[]")
+        .replace("vip", "vips")
+        .replace("80\n", "eighty\n")
+        .replace(".11", ".256");
+    let message = parse(&text).unwrap_err();
+    assert_eq!(
+        message.lines().step_by(2).map(|line| &line[..3]).collect::<Vec<_>>(),
+        ["f:1", "f:4", "f:5", "f:7"],
+        "{message}"
+    );
+}
+
+#[test]
+fn no_edit_of_a_file_makes_the_reader_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let scraps = [
+        "", ":", "- ", "\n", "[", "}", "*a", "&a ", "<<: ", "!x ", "? ", "~", "'", "é", "\t", "0",
+        "\r",
+    ];
+    let refused = (0..5000).filter(|_| {
+        let at = random.usize(..PLAIN.len());
+        let rest = (at + random.usize(..8)).min(PLAIN.len());
+        parse(&[&PLAIN[..at], random.choice(scraps).unwrap(), &PLAIN[rest..]].concat())
+            .is_err_and(|message| message.contains("mend: "))
+    });
+    assert!(refused.count() > 4000);
+}

@@ -182,6 +182,10 @@ pub fn balancer(setup: Setup, switch: &Namespace, balancer: &Namespace, number: 
 
 pub fn backend(setup: Setup, switch: &Namespace, backend: &Namespace, index: u8) {
     switch.ip(&plug(backend, "eth0", &format!("backend{index}"), Some("back"), setup.inner_mtu));
+    if setup.is_tunnel() {
+        // GRO has merged packets on the way here, which a process cannot unwrap.
+        switch.run(&format!("ethtool -K backend{index} tx off"));
+    }
     let gateway = if setup.mode == Mode::Nat { FIRST_BALANCER } else { ROUTER };
     let mut script =
         Subnet::BACKENDS.assign(11 + index, "eth0") + &Subnet::BACKENDS.default_route(gateway);

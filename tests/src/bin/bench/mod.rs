@@ -1,5 +1,89 @@
+//! `cargo xtask bench`. `docs/performance.md` describes the method.
+
+mod control;
+mod memory;
+mod packets;
+mod table;
+mod traffic;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use comfy_table::{CellAlignment, Table, presets};
+use weir_lab::Mode;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+enum Section {
+    /// Each mode and family, at each number of flows
+    Modes,
+    /// Many VIPs, floods, whole connections, other traffic and two CPUs
+    Workloads,
+    /// The flow table's size, when it is full
+    Memory,
+    /// The lookup table, beside classic Maglev
+    Table,
+    /// The daemon's commands, on large configs
+    Control,
+}
+
 #[derive(clap::Args)]
-pub struct Options {}
-pub fn run(_: &Options) -> anyhow::Result<()> {
+pub struct Options {
+    /// What to measure. The default is everything
+    sections: Vec<Section>,
+    /// Another loaded XDP program to measure alongside: a pinned path or a program id. It must serve
+    /// TCP and UDP port 80 on 198.51.100.1 and 2001:db8:f::1, and on the 99 addresses after each
+    #[arg(long, value_name = "NAME=PROGRAM")]
+    against: Vec<String>,
+    /// Only these modes
+    #[arg(long, value_parser = crate::demo::mode, value_delimiter = ',')]
+    mode: Vec<Mode>,
+    /// The numbers of flows
+    #[arg(long, value_delimiter = ',', default_value = "1000,100000,1000000", value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
+    flows: Vec<u32>,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=99))]
+    rounds: u32,
+    /// Packets in a round
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..=4_000_000))]
+    packets: u32,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let peers: Vec<_> = options
+        .against
+        .iter()
+        .map(|it| traffic::Peer::open(it).with_context(|| format!("--against {it}")))
+        .collect::<Result<_>>()?;
+    for section in Section::value_variants()
+        .iter()
+        .filter(|it| options.sections.is_empty() || options.sections.contains(it))
+    {
+        match section {
+            Section::Modes => packets::modes(options, &peers)?,
+            Section::Workloads => packets::workloads(options, &peers)?,
+            Section::Memory => memory::run()?,
+            Section::Table => table::run(),
+            Section::Control => control::run()?,
+        }
+    }
     Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Prints a Markdown table whose first `labels` columns are text.
+fn print(title: &str, header: &[String], labels: usize, rows: Vec<Vec<String>>) {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table
+        .column_iter_mut()
+        .skip(labels)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    println!("\n{title}\n\n{table}");
+}
+
+fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(str::to_owned).to_vec()
 }
