@@ -19,6 +19,7 @@ pub mod link;
 pub mod memo;
 pub mod net;
 pub mod rate;
+pub mod schedule;
 pub mod service;
 pub mod settings;
 pub mod time;
