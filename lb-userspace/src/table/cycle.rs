@@ -1,5 +1,7 @@
 //! One cycle of smooth weighted round robin.
 
+use std::collections::BTreeMap;
+
 use lb_common::service::SLOTS;
 
 use super::Member;
@@ -18,12 +20,19 @@ pub fn turns(members: &[Member]) -> Vec<u32> {
         .collect()
 }
 
-/// Each member's turns lie evenly spaced through the cycle.
+/// Each member's turns lie evenly spaced through the cycle. Members with as many turns as each
+/// other are staggered, or many light ones would come in a clump and leave a heavy one a long run.
 pub fn fill(members: &[Member]) -> Vec<u16> {
-    let moments = |(position, turns): (u16, u32)| {
-        (0..turns).map(move |turn| ((u64::from(2 * turn + 1) << 32) / u64::from(turns), position))
-    };
-    let mut cycle: Vec<_> = (0..).zip(turns(members)).flat_map(moments).collect();
-    cycle.sort_unstable();
+    let mut peers = BTreeMap::<u64, Vec<u16>>::new();
+    for (position, turns) in (0..).zip(turns(members)) {
+        peers.entry(turns.into()).or_default().push(position);
+    }
+    let mut cycle = Vec::new();
+    for (turns, positions) in peers {
+        let steps = turns * positions.len() as u64;
+        let moments = (0..steps).map(|step| ((2 * step + 1) << 32) / steps);
+        cycle.extend(moments.zip(positions.into_iter().cycle()));
+    }
+    cycle.sort_by_key(|&(moment, _)| moment);
     cycle.into_iter().map(|(_, position)| position).collect()
 }
