@@ -6,6 +6,8 @@
 //! network ─────────┘
 //! ```
 
+pub mod adaptive;
+pub mod agent;
 pub mod cli;
 mod clock;
 pub mod config;
@@ -16,5 +18,7 @@ pub mod kernel;
 mod ledger;
 mod network;
 mod plan;
+pub mod simulate;
 mod state_dir;
+pub mod subset;
 pub mod table;
