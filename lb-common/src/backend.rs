@@ -57,6 +57,29 @@ pub enum Takes {
     New = 2,
 }
 
+/// Which packets of a backend's flows may skip its service's rules.
+#[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Shortcut {
+    #[default]
+    Never = 0,
+    /// Those that leave their flow as it is.
+    Unchanging = 1,
+    /// Also those that renew or end it.
+    Always = 2,
+}
+
+/// What the data plane measures of a backend, in its [`Gauge`](crate::gauge::Gauge).
+#[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Watch {
+    #[default]
+    Nothing = 0,
+    Connections = 1,
+    /// Connections too.
+    ResponseTime = 2,
+}
+
 #[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
 #[repr(C)]
 pub struct Backend {
@@ -74,11 +97,14 @@ pub struct Backend {
     pub mode: Mode,
     pub family: Family,
     pub takes: Takes,
-    /// Whether packets of settled flows may skip the service's rules.
-    pub shortcut: bool,
+    pub shortcut: Shortcut,
     /// The largest IP packet that its path carries. The data plane lowers it when a router
-    /// complains of a tunnel packet, so it has a word to itself.
-    pub mtu: u64,
+    /// complains of a tunnel packet.
+    pub mtu: u16,
+    pub watch: Watch,
+    pub padding: u8,
+    /// How long a client stays with it after going idle.
+    pub affinity: Ticks,
 }
 
 /// A coarse set of the NAT backends' addresses, which spares other traffic a search of the flows.

@@ -76,5 +76,6 @@ pub struct Traffic {
     pub packets: Word,
     pub bytes: Word,
     pub connections: Word,
-    pub spare: Word,
+    /// Connections that it is known to have answered.
+    pub answered: Word,
 }

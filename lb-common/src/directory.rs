@@ -24,8 +24,8 @@ unsafe impl<V: Listed> NoUninit for Entry<V> {}
 #[repr(C)]
 pub struct Shape {
     pub factor: u64,
-    /// How many entries can be a key's first choice.
-    pub homes: u64,
+    /// How many bits of the hash to leave out.
+    pub shift: u64,
 }
 
 impl Shape {
@@ -36,7 +36,12 @@ impl Shape {
     const fn home(&self, Address([first, second]): Address) -> u32 {
         // Neighbouring IPv6 addresses differ in the top bits, which a product does not spread.
         let folded = first.wrapping_add(second.swap_bytes());
-        crate::hash::reduce(folded.wrapping_mul(self.factor), self.homes as u32)
+        folded.wrapping_mul(self.factor).wrapping_shr(self.shift as u32) as u32
+    }
+
+    /// How many entries a directory of this shape has.
+    pub const fn length(&self) -> usize {
+        (1 << (64 - self.shift)) + Self::REACH as usize
     }
 
     /// Finds the value under `key` that `fits`.
@@ -48,11 +53,15 @@ impl Shape {
         fits: impl Fn(&V) -> bool,
     ) -> Option<&'a V> {
         let home = self.home(key);
-        for step in rounds(Self::REACH as usize) {
-            let entry = entry(home + step as u32)?;
-            if entry.value.is_blank() {
-                break;
-            }
+        let taken = |index| entry(index).filter(|entry| !entry.value.is_blank());
+        // The first look nearly always settles it, so it stands outside the loop.
+        let first = taken(home)?;
+        if first.key == key && fits(&first.value) {
+            return Some(&first.value);
+        }
+        core::hint::cold_path();
+        for step in rounds(Self::REACH as usize - 1) {
+            let entry = taken(home + 1 + step as u32)?;
             if entry.key == key && fits(&entry.value) {
                 return Some(&entry.value);
             }
@@ -60,7 +69,7 @@ impl Shape {
         None
     }
 
-    /// Places `entries` in a blank `directory` of `homes + REACH` entries. Returns how many steps
+    /// Places `entries` in a blank `directory` of this [length](Self::length). Returns how many steps
     /// from home they lie in all, or `None` if one lies too far.
     pub fn lay_out<V: Listed>(
         &self,

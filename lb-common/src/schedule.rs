@@ -89,7 +89,9 @@ impl Load {
     /// What one more connection would cost here: the lower the better.
     #[inline(always)]
     fn cost(self, timed: bool) -> u64 {
-        let time = if timed { u64::from(self.time) + 1 } else { 1 << 24 };
+        // A backend that has not been timed gets one connection to show its speed, and no crowd.
+        let known = timed && (self.time > 0 || self.active == 0);
+        let time = if known { u64::from(self.time) + 1 } else { 1 << 24 };
         let work = ((u64::from(self.active) + 1) * time).min(1 << 47);
         if self.active < self.limit {
             ((work << 16) / u64::from(self.weight.max(1))).min(Self::FULL - 1)
@@ -116,7 +118,15 @@ pub trait Field {
     /// The sum of the weights up to and including this backend's.
     fn weight_through(&self, position: u32) -> Option<u64>;
     fn load(&self, position: u32) -> Option<Load>;
+
+    /// How often a second candidate is drawn, until it differs from the first.
+    #[inline(always)]
+    fn draws(&self) -> usize {
+        DRAWS
+    }
 }
+
+pub const DRAWS: usize = 4;
 
 /// Rules that compare backends look at this many, so that a large pool costs no more.
 pub const SAMPLE: u32 = 64;
@@ -161,7 +171,7 @@ fn by_weight(field: &impl Field, luck: u64) -> Option<u32> {
 fn better_of_two(field: &impl Field, hash: u64, timed: bool) -> Option<u32> {
     let first = field.owner(slot_of(hash))?;
     let (mut second, mut other) = (first, hash);
-    for _ in rounds(4) {
+    for _ in rounds(field.draws()) {
         other = mix(other);
         second = field.owner(slot_of(other))?;
         if second != first {

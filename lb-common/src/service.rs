@@ -6,8 +6,9 @@ use crate::{
     backend::Mode,
     flow::Kind,
     hash::{Seed, reduce},
-    ids::{AddressId, ServiceId},
+    ids::{AddressId, BackendId, ServiceId},
     net::{Address, Family, Port, Protocol, Tuple},
+    schedule::Scheduler,
     word::rounds,
 };
 
@@ -126,11 +127,19 @@ pub struct Service {
     pub sources: Span,
     /// New connections a second from one client, or zero for any number.
     pub rate_limit: u32,
+    /// Stands for the service in the keys of its clients' affinity, or zero if it has none.
+    pub affinity: u32,
     pub mode: Mode,
+    pub scheduler: Scheduler,
     pub hash: HashKey,
     pub tracked: bool,
     /// Whether it has `allow` or `deny` rules.
     pub filtered: bool,
+    /// Whether its table alone chooses, with no scheduler or limit to ask.
+    pub by_table: bool,
+    /// Whether that is all there is to a new flow's first packet, in a direct mode.
+    pub plain: bool,
+    pub padding: u8,
 }
 
 /// A service's choice of backends, in one word so that it is switched at once.
@@ -142,11 +151,11 @@ impl Pool {
     /// No backend takes new flows.
     pub const EMPTY: Self = Self(0);
 
-    pub const fn new(table: u32, members: u32) -> Self {
-        Self((members as u64) << 32 | (table + 1) as u64)
+    pub fn new(table: Option<u32>, members: u32) -> Self {
+        Self(u64::from(members) << 32 | table.map_or(0, |table| u64::from(table) + 1))
     }
 
-    /// Its lookup table. An empty pool's lies past every real one.
+    /// Its lookup table. If it has none, this lies past every real one.
     #[inline(always)]
     pub const fn table(self) -> u32 {
         (self.0 as u32).wrapping_sub(1)
@@ -156,6 +165,45 @@ impl Pool {
     #[inline(always)]
     pub const fn members(self) -> u32 {
         (self.0 >> 32) as u32
+    }
+}
+
+/// A live backend of a pool. Before a pool's first comes a [`Roll`].
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Member {
+    pub backend: BackendId,
+    pub max_connections: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Roll {
+    pub members: u32,
+    /// How many slots of the pool's table are filled.
+    pub slots: u32,
+}
+
+/// A member's weight, and the sum of the weights up to and including it.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Weight(u64);
+
+impl Weight {
+    pub const HEAVIEST: u32 = (1 << 25) - 1;
+
+    pub const fn new(own: u32, through: u64) -> Self {
+        Self(through << 25 | own as u64)
+    }
+
+    #[inline(always)]
+    pub const fn own(self) -> u32 {
+        self.0 as u32 & Self::HEAVIEST
+    }
+
+    #[inline(always)]
+    pub const fn through(self) -> u64 {
+        self.0 >> 25
     }
 }
 

@@ -27,6 +27,12 @@ impl Features {
     /// Flows are moving in from a previous table.
     pub const CARRYING: Self = Self(1 << 11);
 
+    /// Some service needs more than its hash to choose a backend.
+    pub const SCHEDULERS: Self = Self(1 << 12);
+    /// Some backend is [watched](crate::backend::Watch).
+    pub const GAUGES: Self = Self(1 << 13);
+    pub const AFFINITY: Self = Self(1 << 14);
+
     pub const fn mode(mode: Mode) -> Self {
         Self(1 << mode as u32)
     }

@@ -106,12 +106,21 @@ impl Word {
     }
 }
 
+/// Whether the compiler knows a value, once it has inlined all that it will.
+#[cfg(target_arch = "bpf")]
+#[inline(always)]
+pub fn is_constant(value: usize) -> bool {
+    core::intrinsics::is_val_statically_known(value)
+}
+
 /// Hides a value from the optimiser, which would otherwise remove or reshape a bounds check that
 /// the verifier needs to see.
 #[inline(always)]
 pub fn opaque(value: usize) -> usize {
     #[cfg(target_arch = "bpf")]
-    let value = {
+    let value = if is_constant(value) {
+        value
+    } else {
         let copy;
         // SAFETY: it is a move. An empty template would be cheaper still, but the kernel refuses
         // line information for no instruction.

@@ -54,7 +54,7 @@ fn refusal_as<I: Icmp>(frame: Frame, verdict: Verdict, case: &Case) -> Step<Verd
     if !packet.form.has_header() || !packet.ip.is_from_unicast() {
         return Err(verdict);
     }
-    let exit = Exit::new(case.sender)?;
+    let exit = Exit::new(&frame, case.sender)?;
     let message = if verdict.is(Reason::TooBig) {
         I::TOO_BIG
     } else if verdict.is(Reason::TtlExpired) {
@@ -152,7 +152,7 @@ pub fn is_ping<I: Icmp>(frame: &Frame, start: usize, ip: I) -> bool {
 /// Answers what [`is_ping`] accepts. Swapping addresses does not change the pseudo-header's sum.
 #[inline(always)]
 pub fn echo<I: Icmp>(mut frame: Frame, start: usize, ip: I, sender: Hop) -> Step<Verdict> {
-    let exit = Exit::new(sender)?;
+    let exit = Exit::new(&frame, sender)?;
     let header = frame.view::<icmp::Header>(start + I::LENGTH).ok_or(Reason::Malformed)?;
     let change = Sum::of(I::ECHO_REPLY) - Sum::of(I::ECHO_REQUEST);
     header.set(0, I::ECHO_REPLY);

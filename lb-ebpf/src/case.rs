@@ -20,7 +20,7 @@ use crate::{
 
 /// It is too large for a stack of 512 bytes that all subprograms share.
 #[map]
-static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(1, 0);
+static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(2, 0);
 
 /// Each stage fills in its own fields, and may read those of the stages before it.
 #[repr(C)]
@@ -59,6 +59,13 @@ impl Case {
     pub fn blank() -> Option<&'static mut Self> {
         // SAFETY: a CPU handles one packet at a time, and asks once for each.
         CASE.get_ptr_mut(0).map(|case| unsafe { &mut *case })
+    }
+
+    /// A second case, for looking up something other than the packet's flow.
+    #[inline(always)]
+    pub fn spare() -> Option<&'static mut Self> {
+        // SAFETY: its one user is done with it before asking again.
+        CASE.get_ptr_mut(1).map(|case| unsafe { &mut *case })
     }
 
     #[inline(always)]

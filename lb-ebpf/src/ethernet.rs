@@ -23,6 +23,11 @@ pub const UNTAGGED: usize = size_of::<EthHdr>();
 pub const TAGGED: usize = UNTAGGED + size_of::<VlanHdr>();
 const ETHER_TYPE: usize = offset_of!(EthHdr, ether_type);
 
+#[inline(always)]
+fn has_vlans(frame: &Frame) -> bool {
+    frame.vlans && maps::uses(Features::VLANS)
+}
+
 #[derive(Clone, Copy)]
 pub struct Ethernet {
     view: View<EthHdr>,
@@ -37,7 +42,7 @@ impl Ethernet {
     pub fn parse(frame: &Frame) -> Option<Self> {
         let view = frame.view::<EthHdr>(0)?;
         let ether_type = view.get(ETHER_TYPE);
-        if !maps::uses(Features::VLANS) || ether_type != EtherType::Ieee8021q as u16 {
+        if !has_vlans(frame) || ether_type != EtherType::Ieee8021q as u16 {
             return Some(Self { view, ether_type, length: UNTAGGED, vlan: 0 });
         }
         let tag = frame.view::<VlanHdr>(UNTAGGED)?;
@@ -69,19 +74,21 @@ impl Ethernet {
 pub struct Exit {
     to: Mac,
     pub link: &'static Link,
+    tagged: bool,
 }
 
 impl Exit {
     #[inline(always)]
-    pub fn new(hop: Hop) -> Step<Self> {
+    pub fn new(frame: &Frame, hop: Hop) -> Step<Self> {
         let link = LINKS.get(hop.link().into()).filter(|link| link.ifindex != 0);
-        Ok(Self { to: hop.mac(), link: link.ok_or(Reason::NoNextHop)? })
+        let link = link.ok_or(Reason::NoNextHop)?;
+        Ok(Self { to: hop.mac(), link, tagged: has_vlans(frame) && link.vlan != 0 })
     }
 
     /// The length of the header that frames leave with.
     #[inline(always)]
     pub fn length(self) -> usize {
-        if maps::uses(Features::VLANS) && self.link.vlan != 0 { TAGGED } else { UNTAGGED }
+        if self.tagged { TAGGED } else { UNTAGGED }
     }
 
     /// Moves the frame's start, so that what lies at `from` comes `room` bytes after our header.
@@ -100,7 +107,7 @@ impl Exit {
         let from = self.link.mac.0;
         header.set(0, self.to.0 | from << 48);
         header.set(8, (from >> 16) as u32);
-        if self.length() == TAGGED {
+        if self.tagged {
             header.set(ETHER_TYPE, EtherType::Ieee8021q as u16);
             header.set(UNTAGGED, self.link.vlan.to_be());
             header.set(TAGGED - 2, ether_type);

@@ -7,7 +7,7 @@ use aya_ebpf::{
     helpers::{bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
 };
 use bytemuck::Pod;
-use lb_common::word::opaque;
+use lb_common::word::{is_constant, opaque};
 
 pub type Context = *mut xdp_md;
 
@@ -15,6 +15,8 @@ pub type Context = *mut xdp_md;
 #[derive(Clone, Copy)]
 pub struct Frame {
     pub context: Context,
+    /// Whether frames may come and go with a VLAN tag. Where this is constant, so are offsets.
+    pub vlans: bool,
     start: usize,
     end: usize,
 }
@@ -47,12 +49,20 @@ impl Frame {
                 options(readonly, nostack),
             );
         }
-        Self { context, start, end }
+        Self { context, vlans: true, start, end }
+    }
+
+    #[inline(always)]
+    pub const fn without_vlans(self) -> Self {
+        Self { vlans: false, ..self }
     }
 
     #[inline(always)]
     pub fn view<H>(&self, offset: usize) -> Option<View<H>> {
-        let at = opaque(self.start + offset);
+        // The verifier must see one pointer both checked and used. Constant offsets keep the
+        // frame's own, which saves a register.
+        let at =
+            if is_constant(offset) { self.start + offset } else { opaque(self.start + offset) };
         (opaque(at + size_of::<H>()) <= self.end).then_some(View(at, PhantomData))
     }
 
@@ -79,7 +89,7 @@ impl Frame {
     pub fn grow(&mut self, bytes: i32) -> Option<()> {
         // SAFETY: the context is the program's own.
         let failed = unsafe { bpf_xdp_adjust_head(self.context, -bytes) };
-        *self = Self::new(self.context);
+        *self = Self { vlans: self.vlans, ..Self::new(self.context) };
         (failed == 0).then_some(())
     }
 
@@ -89,7 +99,7 @@ impl Frame {
         let change = length.wrapping_sub(self.length()) as i32;
         // SAFETY: the context is the program's own.
         let failed = unsafe { bpf_xdp_adjust_tail(self.context, change) };
-        *self = Self::new(self.context);
+        *self = Self { vlans: self.vlans, ..Self::new(self.context) };
         (failed == 0).then_some(())
     }
 
@@ -105,6 +115,13 @@ impl Frame {
 }
 
 impl<H> View<H> {
+    /// A view of a copy on the stack, where fields must be aligned.
+    #[inline(always)]
+    pub fn over<const WORDS: usize>(copy: &mut [u64; WORDS]) -> Self {
+        const { assert!(size_of::<H>() <= WORDS * 8) };
+        Self(copy.as_mut_ptr() as usize, PhantomData)
+    }
+
     /// Reads a field in wire order, with one instruction.
     #[inline(always)]
     pub fn get<T: Pod>(self, offset: usize) -> T {

@@ -19,6 +19,9 @@ pub const UDP: u8 = IpProto::Udp as u8;
 /// The TTL of packets that start here.
 const TTL: u8 = 64;
 
+/// Enough for a copy of either header.
+pub type Room = [u64; 5];
+
 /// The fields of a header that Weir makes.
 pub struct Fresh {
     pub source: Address,
@@ -43,6 +46,7 @@ pub trait Ip: Copy {
     const ICMP: u8;
 
     fn at(frame: &Frame, offset: usize) -> Option<Self>;
+    fn over(copy: &mut Room) -> Self;
     fn source(self) -> Address;
     fn destination(self) -> Address;
     fn protocol(self) -> u8;
@@ -109,6 +113,11 @@ impl Ip for V4 {
     #[inline(always)]
     fn at(frame: &Frame, offset: usize) -> Option<Self> {
         frame.view(offset).map(Self)
+    }
+
+    #[inline(always)]
+    fn over(copy: &mut Room) -> Self {
+        Self(View::over(copy))
     }
 
     #[inline(always)]
@@ -213,6 +222,11 @@ impl Ip for V6 {
     #[inline(always)]
     fn at(frame: &Frame, offset: usize) -> Option<Self> {
         frame.view(offset).map(Self)
+    }
+
+    #[inline(always)]
+    fn over(copy: &mut Room) -> Self {
+        Self(View::over(copy))
     }
 
     #[inline(always)]

@@ -5,12 +5,13 @@
 
 #![no_std]
 #![no_main]
-#![feature(asm_experimental_arch)]
+#![feature(asm_experimental_arch, stmt_expr_attributes)]
 
 mod answer;
 mod case;
 mod decide;
 mod dissect;
+mod divert;
 mod ethernet;
 mod frame;
 mod headers;
@@ -51,20 +52,33 @@ use crate::{
 #[map]
 static STAGES: ProgramArray = ProgramArray::with_max_entries(2, 0);
 
+/// The program for hosts without VLANs, where every header's offset is a constant.
 #[xdp(frags)]
 #[inline(always)]
 fn weir(context: XdpContext) -> u32 {
-    let frame = Frame::new(context.ctx);
+    balance(&context, Frame::new(context.ctx).without_vlans())
+}
+
+#[xdp(frags)]
+#[inline(always)]
+fn weir_vlans(context: XdpContext) -> u32 {
+    balance(&context, Frame::new(context.ctx))
+}
+
+#[inline(always)]
+fn balance(context: &XdpContext, frame: Frame) -> u32 {
     let verdict = match Ethernet::parse(&frame) {
         Some(ethernet) if ethernet.ether_type == V4::ETHER_TYPE => triage::<V4>(frame, &ethernet),
         Some(ethernet) if ethernet.ether_type == V6::ETHER_TYPE => triage::<V6>(frame, &ethernet),
         _ => Some(Verdict::PASS),
     };
     match verdict {
-        Some(verdict) if !refuse::deserves_answer(verdict) => refuse::count(verdict),
+        Some(verdict) if verdict.action().is_some() || !refuse::deserves_answer(verdict) => {
+            refuse::count(verdict)
+        }
         _ => {
             // SAFETY: nothing is left to drop.
-            unsafe { STAGES.tail_call(&context, Stage::LongWay as u32) };
+            unsafe { STAGES.tail_call(context, Stage::LongWay as u32) };
             refuse::count(Reason::Replaced.into())
         }
     }

@@ -15,11 +15,12 @@ use lb_common::{
     counters::{Pressure, Totals, Traffic},
     directory::Entry,
     flow::{Kind, Peers, Table},
-    ids::{AddressId, BackendId, LinkId},
+    gauge::Gauge,
+    ids::{AddressId, BackendId, LinkId, ServiceId},
     link::{Arrival, Link, Mac},
     memo::{Memo, Page},
-    net::{Address, Family, Protocol},
-    service::{Listener, LookupTable, Pool, Service, Subject, Vip},
+    net::{Address, Family, Protocol, Tuple},
+    service::{Listener, LookupTable, Member, Pool, Service, Subject, Vip, Weight},
     settings::{Features, Settings},
     time::Tick,
     word::{Line, Lines, Word},
@@ -45,13 +46,16 @@ arrays! {
     BACKENDS: Backend,
     POOLS: Word,
     TABLES: LookupTable,
-    MEMBERS: u64,
+    MEMBERS: Member,
+    WEIGHTS: Weight,
+    TURNS: Word,
     REPLIERS: Repliers,
     // Pinned, and shared with the programs before and after this one.
     FLOWS: Line,
     PREVIOUS_FLOWS: Line,
     MEMOS: Line,
     TRAFFIC: Traffic,
+    GAUGES: Gauge,
     TOTALS: Totals,
 }
 
@@ -100,6 +104,14 @@ pub fn vip(address: Address, family: Family) -> Option<&'static Vip> {
 pub fn arrival(ifindex: u32, vlan: u16, to: Mac) -> Option<LinkId> {
     let key = Arrival::key(ifindex, vlan, to);
     Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |_| true)?.link)
+}
+
+/// The service that listens on a port of a VIP. The record of no service is all zeros.
+#[inline(always)]
+pub fn service(vip: &Vip, tuple: &Tuple) -> Option<(ServiceId, &'static Service)> {
+    let id = vip.service(tuple.protocol, tuple.ports.destination(), |index| LISTENERS.get(index));
+    let id = id.unwrap_or(ServiceId::NONE);
+    Some((id, SERVICES.get(id.index(tuple.family))?))
 }
 
 #[inline(always)]

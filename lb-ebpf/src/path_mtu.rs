@@ -3,10 +3,7 @@
 //! A router's complaint comes to the tunnel's source. It lowers the backend's MTU, so that the
 //! client's next try draws a "too big" from Weir.
 
-use lb_common::{
-    net::{Ports, Tuple},
-    word::Word,
-};
+use lb_common::net::{Ports, Tuple};
 
 use crate::{
     case::Case,
@@ -54,11 +51,10 @@ pub fn learn(decision: Step, case: &Case) -> Verdict {
     if decision.is_ok()
         && let Some(backend) = BACKENDS.get_ptr_mut(case.backend.0)
     {
-        // SAFETY: the map's values outlive the program, and the MTU is a word of its own.
-        let (address, mtu) =
-            unsafe { ((*backend).address, &*(&raw const (*backend).mtu).cast::<Word>()) };
-        if address == case.rewritten.destination {
-            mtu.set(mtu.get().min(case.tunnel_mtu.into()));
+        // SAFETY: the map's values outlive the program, and readers take either MTU.
+        let backend = unsafe { &mut *backend };
+        if backend.address == case.rewritten.destination {
+            backend.mtu = backend.mtu.min(case.tunnel_mtu as u16);
         }
     }
     Verdict::PASS

@@ -83,6 +83,8 @@ impl Identity {
 pub struct BackendRecord {
     pub identity: Identity,
     pub admin: Admin,
+    /// When it was added, or last changed by `drain`, `disable` or `enable`.
+    pub joined: Moment,
     /// The file's weight, and what the `weight` command has put in its place.
     pub weight: u16,
     pub weight_override: Option<u16>,
@@ -236,6 +238,7 @@ impl Ledger {
                 let record = BackendRecord {
                     identity,
                     admin: kept.map_or(Admin::Enabled, |kept| kept.admin),
+                    joined: kept.map_or(now, |kept| kept.joined),
                     weight: backend.weight,
                     weight_override: kept
                         .filter(|kept| kept.weight == backend.weight)

@@ -12,11 +12,14 @@ mod frames {
 
 mod network {
     //! Real sockets, in the lab.
+    mod agents;
     mod changes;
+    mod checks;
     mod health;
     mod neighbours;
     mod paths;
     mod restarts;
+    mod schedulers;
     mod traffic;
 }
 

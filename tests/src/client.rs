@@ -123,13 +123,23 @@ impl Client {
         Datagrams(socket.into())
     }
 
-    /// Fetches this many bytes over HTTP, and checks each.
-    pub fn download(&self, to: SocketAddr, length: usize) -> io::Result<()> {
+    /// Makes one HTTP request, and returns the name of the backend that answered.
+    pub fn get(&self, to: SocketAddr) -> io::Result<String> {
+        Ok(Greeting::read(&mut self.request(to, "/")?)?.backend)
+    }
+
+    /// Returns the body.
+    fn request(&self, to: SocketAddr, path: &str) -> io::Result<BufReader<TcpStream>> {
         let mut stream = self.dial(None, to, TIMEOUT)?;
-        write!(stream, "GET /bytes/{length} HTTP/1.1\r\n\r\n")?;
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes())?;
         let mut reader = BufReader::new(stream);
         while reader.read_line(&mut String::new())? > "\r\n".len() {}
-        expect_pattern(&mut reader, length)
+        Ok(reader)
+    }
+
+    /// Fetches this many bytes over HTTP, and checks each.
+    pub fn download(&self, to: SocketAddr, length: usize) -> io::Result<()> {
+        expect_pattern(&mut self.request(to, &format!("/bytes/{length}"))?, length)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     rig::Rig,
 };
 
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 15] = [
     "virtio_pci",
     "9pnet_virtio",
     "9p",
@@ -33,6 +33,7 @@ const MODULES: [&str; 14] = [
     "fou6",
     "tun",
     "sch_ingress",
+    "cls_bpf",
 ];
 pub const SUCCESS: &str = "The guest's checks have passed.";
 
@@ -143,7 +144,7 @@ pub fn checks() {
     let bonds = [Setup::new(Mode::Dsr, Family::V6), Setup::new(Mode::FullNat, Family::V4)]
         .map(|setup| setup.with(Uplink::Bond));
     for setup in tunnels.chain(trunks).chain(bonds) {
-        let lab = Setup { backends: 1, ..setup }.start_with(|lab| {
+        let mut lab = Setup { backends: 1, ..setup }.start_with(|lab| {
             lab.weir.config["limits"] = json!({"flows": 1000});
             lab.weir.config["services"][0]["health"] = json!({"interval": "1s", "timeout": "30s"});
             lab.weir.config["services"][1]["health"] = json!("none");
@@ -156,6 +157,14 @@ pub fn checks() {
             lab.balancer().ip("link set bond0 type bond active_slave eth1");
         }
         assert_alive(&held);
+        // Here the filters that divert probes outlive a daemon that is killed.
+        lab.weir.stop(nix::sys::signal::SIGKILL);
+        lab.weir.run("detach");
+        assert!(
+            !lab.balancer()
+                .run(&format!("tc filter show dev {} egress", setup.uplink.interfaces()[0]))
+                .contains("weir")
+        );
     }
     println!("{SUCCESS}");
 }
@@ -165,7 +174,7 @@ fn every_feature_loads() {
     let service = |(host, mode): (u8, Mode)| {
         let [vips, backends] = [crate::lab::Subnet::VIPS, crate::lab::Subnet::BACKENDS]
             .map(|subnet| Family::ALL.map(|family| subnet.host(family, host)));
-        json!({"name": mode.name(), "vip": vips, "port": 80, "mode": mode, "health": "none", "deny": ["192.0.2.0/24"], "rate_limit": 100, "backends": backends})
+        json!({"name": mode.name(), "vip": vips, "port": 80, "mode": mode, "health": "none", "deny": ["192.0.2.0/24"], "rate_limit": 100, "scheduler": "idle-first", "affinity": "1m", "backends": backends})
     };
     let config = json!({"interfaces": ["eth0"], "limits": {"flows": 1000}, "services": (11..).zip(Mode::ALL).map(service).collect::<Vec<_>>()});
     let mut rig = Rig::prepared(config, "link add link eth0 name eth0.10 type vlan id 10");
@@ -175,4 +184,9 @@ fn every_feature_loads() {
     rig.weir.spawn(rig.weir.run_command().env("RUST_LOG", "weir::xdp=debug"));
     rig.weir.wait_until_ready();
     assert_eq!(rig.weir.status()["tables"][0]["limit"], 2000);
+
+    let strips_tags = || rig.weir.namespace.run("ethtool -k eth0").contains("rx-vlan-offload: on");
+    assert!(!strips_tags());
+    rig.weir.run("detach");
+    assert!(strips_tags());
 }

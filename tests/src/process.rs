@@ -64,6 +64,36 @@ impl Drop for Process {
     }
 }
 
+/// Keeps this thread on the nth last CPU of those that the process may use.
+pub fn pin(nth: usize) {
+    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    static ALLOWED: std::sync::OnceLock<CpuSet> = std::sync::OnceLock::new();
+    let allowed =
+        ALLOWED.get_or_init(|| sched_getaffinity(Pid::this()).expect("a process has CPUs"));
+    let mut only = CpuSet::new();
+    let cpu = (0..CpuSet::count())
+        .rev()
+        .filter(|&cpu| allowed.is_set(cpu) == Ok(true))
+        .nth(nth)
+        .expect("this needs two CPUs");
+    only.set(cpu)
+        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only))
+        .expect("a thread can be pinned");
+}
+
+/// Runs `work` on two CPUs at once, giving it 0 on one and 1 on the other.
+pub fn on_both_cpus<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 2] {
+    let pinned = |nth| {
+        pin(nth);
+        work(nth)
+    };
+    std::thread::scope(|scope| {
+        [0, 1]
+            .map(|nth| scope.spawn(move || pinned(nth)))
+            .map(|thread| thread.join().expect("the thread does not panic"))
+    })
+}
+
 /// Takes as many descriptors as this process may have.
 pub fn raise_descriptor_limit() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};

@@ -25,6 +25,8 @@ pub const LAB: &[Need] = &[
 pub const TESTS: &[Need] = &[
     ("ping", ["iputils-ping", "iputils", "iputils"]),
     ("unshare", ["util-linux"; 3]),
+    ("openssl", ["openssl"; 3]),
+    ("dnsmasq", ["dnsmasq-base", "dnsmasq", "dnsmasq"]),
     ("qemu-system-x86_64", ["qemu-system-x86"; 3]),
     ("busybox", ["busybox-static", "busybox", "busybox"]),
 ];

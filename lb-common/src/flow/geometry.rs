@@ -111,7 +111,7 @@ impl Geometry {
 
     #[inline(always)]
     pub fn part(&self, kind: Kind, protocol: Protocol) -> &Part {
-        &self.parts[crate::word::opaque(Self::index(kind, protocol)) & 3]
+        &self.parts[crate::word::opaque(Self::index(kind, protocol)) % 4]
     }
 
     /// The size of the map, which cannot be empty.

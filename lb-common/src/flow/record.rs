@@ -36,6 +36,16 @@ impl Key {
         Self { client, ports, vip, protocol, family }
     }
 
+    /// The key under which the direct table keeps the client's backend for a whole service.
+    #[inline(always)]
+    pub const fn affinity(&self, service: u32) -> Self {
+        Self { ports: Ports(service), vip: AddressId::NONE, ..*self }
+    }
+
+    pub fn is_affinity(&self) -> bool {
+        self.vip == AddressId::NONE
+    }
+
     /// The tuple of the client's packets.
     #[inline(always)]
     pub fn request(&self, peers: &impl Peers) -> Option<Tuple> {
@@ -151,7 +161,8 @@ impl Translation {
         Port((self.0 >> 16) as u16)
     }
 
-    /// While the flow is [`State::ANSWERED`], the sequence number of the backend's SYN.
+    /// While the flow is [`State::ANSWERED`], the sequence number of the backend's SYN. After
+    /// that, a [`Stopwatch`](crate::gauge::Stopwatch).
     #[inline(always)]
     pub const fn mark(self) -> u32 {
         (self.0 >> 32) as u32

@@ -81,6 +81,11 @@ impl State {
         self.0 >= Self::OPEN.0 && self.0 <= Self::BACKEND_DONE.0
     }
 
+    #[inline(always)]
+    pub const fn is_handshake(self) -> bool {
+        matches!(self, Self::CALLING | Self::ANSWERED)
+    }
+
     /// Whether a SYN on its tuple belongs with it, rather than to a connection to be scheduled.
     #[inline(always)]
     pub const fn owns_syn(self) -> bool {

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     backend::Takes,
     hash::{Secret, reduce},
+    ids::AddressId,
     link::Hop,
     net::{Address, Family, Ports, Protocol},
     time::Tick,
@@ -243,17 +244,18 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
             return age > ABANDONED;
         }
         peers.backend(meta.backend()).is_none_or(|backend| {
-            backend.takes == Takes::Nothing
-                || age > state.patience(self.kind, self.protocol, backend.idle)
+            let idle = if meta.vip() == AddressId::NONE { backend.affinity } else { backend.idle };
+            backend.takes == Takes::Nothing || age > state.patience(self.kind, self.protocol, idle)
         })
     }
 
-    /// Notes that a flow is still in use. If another CPU wrote first, so has it.
+    /// Notes that a flow is in use, and in this state. It fails if another CPU wrote first.
     #[inline(always)]
-    pub fn renew(&self, flow: &Flow, now: Tick) {
-        if let Some(slot) = self.slot(flow.slot as u32) {
-            slot.meta.replace(flow.meta.0, flow.meta.with(flow.meta.state(), now).0);
-        }
+    pub fn renew(&self, flow: &Flow, state: State, now: Tick) -> Option<()> {
+        self.slot(flow.slot as u32)?
+            .meta
+            .replace(flow.meta.0, flow.meta.with(state, now).0)
+            .then_some(())
     }
 
     /// Applies `step` to a flow's state, again if the other direction changes it meanwhile.
@@ -286,7 +288,9 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
     /// Changes the number that a NAT flow keeps beside its translation.
     #[inline(always)]
     pub fn set_mark(&self, flow: &Flow, mark: u32) {
-        if let Some(slot) = self.slot(flow.slot as u32) {
+        if mark != flow.translation.mark()
+            && let Some(slot) = self.slot(flow.slot as u32)
+        {
             slot.translation.replace(flow.translation.0, flow.translation.marked(mark).0);
         }
     }

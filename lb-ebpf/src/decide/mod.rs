@@ -1,13 +1,15 @@
 //! Finding a packet's flow, or making one.
 
 mod access;
+mod affinity;
 mod carry;
-mod direct;
+pub mod direct;
 mod host;
 mod nat;
 mod replies;
-mod schedule;
+pub mod schedule;
 mod track;
+mod watch;
 
 use lb_common::{
     counters::Reason,
@@ -20,7 +22,7 @@ use lb_common::{
 use crate::{
     case::Case,
     frame::Context,
-    maps::{self, LISTENERS},
+    maps,
     subprogram::subprogram,
     verdict::{Step, Verdict},
 };
@@ -38,12 +40,10 @@ subprogram! {
 
 #[inline(always)]
 fn request(context: Context, vip: &Vip, case: &mut Case) -> Step {
-    let listener = |index| LISTENERS.get(index);
-    let id = vip.service(case.tuple.protocol, case.tuple.ports.destination(), listener);
-    case.service = id.unwrap_or(ServiceId::NONE);
+    let (id, service) = maps::service(vip, &case.tuple).ok_or(Reason::Unserved)?;
+    case.service = id;
     case.key = Key::new(&case.tuple, vip.id);
     case.place = case.key.place(&maps::settings().secret);
-    let service = case.service().ok_or(Reason::Unserved)?;
     let permitted = access::permits(service, case);
 
     // A flow outlives its service for a while, so it is looked for even where there is none.
@@ -53,6 +53,7 @@ fn request(context: Context, vip: &Vip, case: &mut Case) -> Step {
             && vip.tracks(kind, case.key.protocol)
             && track::resume(kind, case)
         {
+            affinity::keep(service, case);
             return Ok(());
         }
     }
@@ -66,8 +67,10 @@ fn request(context: Context, vip: &Vip, case: &mut Case) -> Step {
         return Err(Reason::Denied.into());
     }
     if maps::uses(Features::NAT) && service.mode.kind() == Kind::Nat {
-        nat::start(context, service, case)
+        nat::start(context, case)
     } else {
-        direct::start(service, case)
+        direct::start(service, case)?;
+        affinity::keep(service, case);
+        Ok(())
     }
 }

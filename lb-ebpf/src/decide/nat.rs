@@ -4,14 +4,14 @@ use lb_common::{
     backend::Mode,
     counters::Reason,
     flow::{Kind, State, Translation},
+    gauge::Stopwatch,
     hash::reduce,
     ids::AddressId,
     net::{Port, Protocol},
-    service::Service,
     settings::{Features, NAT_PORTS},
 };
 
-use super::{access, carry, host, schedule, track};
+use super::{carry, host, schedule, track, watch};
 use crate::{
     case::Case,
     frame::Context,
@@ -24,13 +24,12 @@ use crate::{
 const ATTEMPTS: u32 = 32;
 
 #[inline(always)]
-pub fn start(context: Context, service: &Service, case: &mut Case) -> Step {
+pub fn start(context: Context, case: &mut Case) -> Step {
     let protocol = case.key.protocol;
     if !case.form.has_header() || (protocol == Protocol::Tcp && !case.segment.flags.opens()) {
         return Err(Reason::NoFlow.into());
     }
-    access::charge(service, case)?;
-    schedule::choose(service, case)?;
+    schedule::choose(true, case)?;
     track::admit(Kind::Nat as u32, case)?;
 
     let bound = (0..ATTEMPTS)
@@ -42,7 +41,7 @@ pub fn start(context: Context, service: &Service, case: &mut Case) -> Step {
     }
     let state = if protocol == Protocol::Tcp { State::CALLING } else { State::SEEN };
     table.publish(&case.reservation, state, case.now);
-    schedule::count_connection(case);
+    watch::opened(case.backend, protocol, case.now);
     Ok(())
 }
 
@@ -67,7 +66,9 @@ subprogram! {
             return None;
         }
         let table = maps::flows(Kind::Nat, case.key.protocol);
-        table.bind(&case.reservation, translation, case.sender, &case.rewritten).then_some(())
+        // A UDP flow's first packet is its first request.
+        let stopwatch = if case.key.protocol == Protocol::Udp { watch::start(watch::armed(backend)) } else { Stopwatch::STOPPED };
+        table.bind(&case.reservation, translation.marked(stopwatch.0), case.sender, &case.rewritten).then_some(())
     }
 }
 

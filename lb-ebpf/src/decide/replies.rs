@@ -3,13 +3,14 @@
 use lb_common::{
     backend::Takes,
     counters::Reason,
-    flow::{Kind, State},
+    flow::{Kind, Meta, State},
+    gauge::Stopwatch,
     ids::BackendId,
     net::Flags,
     settings::Features,
 };
 
-use super::carry;
+use super::{carry, watch};
 use crate::{
     case::Case,
     maps::{self, Registry},
@@ -41,10 +42,19 @@ subprogram! {
             return Err(Verdict::PASS);
         }
         if case.form.has_header() {
-            if flags.has(Flags::SYN_ACK) && matches!(flow.meta.state(), State::CALLING | State::ANSWERED) {
+            let (backend, state) = (flow.meta.backend(), flow.meta.state());
+            if !state.is_handshake() {
+                table.set_mark(flow, watch::reply(backend, Stopwatch(flow.translation.mark()), table.protocol, &case.segment).0);
+            } else if flags.has(Flags::SYN_ACK) {
                 table.set_mark(flow, case.segment.sequence);
             }
-            table.advance(flow, case.now, |meta| Some(meta.state().after_reply(flags, case.now.since(meta.used()))));
+            let step = |meta: Meta| Some(meta.state().after_reply(flags, case.now.since(meta.used())));
+            if let Some((before, after)) = table.advance(flow, case.now, step) {
+                if matches!((before, after), (State::CALLING, State::ANSWERED) | (State::SEEN, State::OPEN)) {
+                    watch::answered(backend);
+                }
+                watch::change(backend, table.protocol, before, after, case.now);
+            }
         }
         case.backend = BackendId::NONE;
         case.rewritten = case.key.request(&Registry).ok_or(Reason::NoFlow)?.reversed();

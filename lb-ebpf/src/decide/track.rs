@@ -4,12 +4,13 @@ use lb_common::{
     backend::{Backend, Takes},
     counters::{Pressure, Reason},
     flow::{Kind, Refusal, State},
+    gauge::Stopwatch,
     ids::ServiceId,
     net::Flags,
     settings::Features,
 };
 
-use super::carry;
+use super::{carry, watch};
 use crate::{
     case::Case,
     maps::{self, Registry},
@@ -23,12 +24,18 @@ pub const fn kind_from(number: u32) -> Kind {
     if number == Kind::Direct as u32 { Kind::Direct } else { Kind::Nat }
 }
 
+/// Whether `case.key` has a flow, which is then `case.flow`.
+#[inline(always)]
+pub fn look_up(kind: Kind, case: &mut Case) -> bool {
+    let found =
+        maps::flows(kind, case.key.protocol).may_hold(case.place) && find(kind as u32, case);
+    found || (maps::uses(Features::CARRYING) && carry::request(kind, case))
+}
+
 /// Continues the packet's flow, if it has one that may go on.
 #[inline(always)]
 pub fn resume(kind: Kind, case: &mut Case) -> bool {
-    let found =
-        maps::flows(kind, case.key.protocol).may_hold(case.place) && find(kind as u32, case);
-    if !(found || (maps::uses(Features::CARRYING) && carry::request(kind, case))) {
+    if !look_up(kind, case) {
         return false;
     }
     // A SYN for a service that is gone starts nothing, so it must end nothing.
@@ -36,8 +43,14 @@ pub fn resume(kind: Kind, case: &mut Case) -> bool {
         return false;
     }
     let proceeds = proceed(kind as u32, case).is_some();
-    if !proceeds {
-        remove(kind as u32, case);
+    if !proceeds && remove(kind as u32, case) {
+        watch::change(
+            case.flow.meta.backend(),
+            case.key.protocol,
+            case.flow.meta.state(),
+            State::CLOSED,
+            case.now,
+        );
     }
     proceeds
 }
@@ -61,7 +74,7 @@ subprogram! {
             case.rewritten = case.flow.translation.apply(&case.key, backend, &Registry)?;
         }
         if case.form.has_header() {
-            advance(table.kind, case);
+            advance(table.kind, backend, case);
         }
         Some(())
     }
@@ -77,17 +90,30 @@ fn starts_afresh(backend: &Backend, case: &Case) -> bool {
 }
 
 #[inline(always)]
-fn advance(kind: Kind, case: &Case) {
+fn advance(kind: Kind, backend: &Backend, case: &mut Case) {
     let (table, flow, segment) = (maps::flows(kind, case.key.protocol), &case.flow, &case.segment);
     // A backend that speaks first may have sent a window of data by the time that we see an ACK.
     let beyond_syn = segment.acknowledged.wrapping_sub(flow.translation.mark()).wrapping_sub(1);
     let acknowledges = segment.flags.has(Flags::ACK) && beyond_syn < 1 << 16;
-    table.advance(flow, case.now, |meta| {
+    let change = table.advance(flow, case.now, |meta| {
         meta.state().after_request(kind, segment.flags, acknowledges, case.now.since(meta.used()))
     });
-    if kind == Kind::Nat && flow.hop != case.sender && flow.meta.state() != State::CLOSED {
-        table.set_hop(flow, case.sender);
+    let (before, after) = change.unwrap_or((flow.meta.state(), flow.meta.state()));
+    watch::change(case.backend, table.protocol, before, after, case.now);
+    if kind == Kind::Nat {
+        if flow.hop != case.sender {
+            table.set_hop(flow, case.sender);
+        }
+        if !after.is_handshake() {
+            let stopwatch = if before.is_handshake() {
+                watch::armed(backend)
+            } else {
+                Stopwatch(flow.translation.mark())
+            };
+            table.set_mark(flow, watch::request(stopwatch, segment).0);
+        }
     }
+    case.flow.meta = case.flow.meta.with(after, case.now);
 }
 
 subprogram! {

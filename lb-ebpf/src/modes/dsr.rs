@@ -17,7 +17,7 @@ pub fn send<I: Ip>(
     backend: &Backend,
     exit: Exit,
 ) -> Step<Verdict> {
-    super::check_size(packet, backend.mtu as usize)?;
+    super::check_size(packet, backend.mtu.into())?;
     exit.make_room(&mut frame, packet.start, 0)?;
     exit.send(&frame, I::ETHER_TYPE)
 }

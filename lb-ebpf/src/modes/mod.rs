@@ -2,8 +2,8 @@
 
 mod dsr;
 pub mod gue;
-mod nat;
-mod tunnel;
+pub mod nat;
+pub mod tunnel;
 
 use lb_common::{
     backend::{Backend, Mode},
@@ -71,7 +71,7 @@ pub fn direct<I: Ip>(
     (id, backend): Chosen,
     entropy: u64,
 ) -> Step<Verdict> {
-    let exit = Exit::new(backend.hop)?;
+    let exit = Exit::new(&frame, backend.hop)?;
     let verdict = if !maps::uses(Features::TUNNELS) || backend.mode == Mode::Dsr {
         dsr::send(frame, packet, backend, exit)
     } else if backend.family == Family::V4 {
@@ -92,7 +92,7 @@ pub fn translated<I: Ip>(
     to: &Tuple,
 ) -> Step<Verdict> {
     let verdict =
-        nat::send(frame, packet, Exit::new(backend.hop)?, backend.mtu as usize, from, to)?;
+        nat::send(frame, packet, Exit::new(&frame, backend.hop)?, backend.mtu.into(), from, to)?;
     count(id, packet.length);
     Ok(verdict)
 }
@@ -105,7 +105,7 @@ pub fn reply<I: Ip>(
     from: &Tuple,
     to: &Tuple,
 ) -> Step<Verdict> {
-    let exit = Exit::new(hop)?;
+    let exit = Exit::new(&frame, hop)?;
     nat::send(frame, packet, exit, exit.link.mtu.into(), from, to)
 }
 

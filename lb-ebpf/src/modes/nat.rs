@@ -82,7 +82,7 @@ fn error<I: Ip>(frame: &Frame, packet: &Packet<I>, from: &Tuple, to: &Tuple) -> 
 }
 
 #[inline(always)]
-fn readdress<I: Ip>(ip: I, source: Address, destination: Address) -> Sum {
+pub fn readdress<I: Ip>(ip: I, source: Address, destination: Address) -> Sum {
     let change =
         I::address_sum(source, destination) - I::address_sum(ip.source(), ip.destination());
     ip.set_addresses(source, destination);
@@ -98,7 +98,7 @@ fn rewrite_ports(frame: &Frame, transport: usize, ports: Ports) -> Option<Sum> {
 }
 
 #[inline(always)]
-const fn checksum_offset(protocol: Protocol) -> usize {
+pub const fn checksum_offset(protocol: Protocol) -> usize {
     match protocol {
         Protocol::Tcp => offset_of!(TcpHdr, check),
         Protocol::Udp => offset_of!(UdpHdr, check),

@@ -27,7 +27,7 @@ pub fn send<Inner: Ip, Outer: Ip>(
 ) -> Step<Verdict> {
     let in_udp = maps::uses(Features::mode(Mode::Gue)) && backend.mode == Mode::Gue;
     let between = if in_udp { gue::LENGTH } else { 0 };
-    super::check_size(packet, (backend.mtu as usize).wrapping_sub(Outer::LENGTH + between))?;
+    super::check_size(packet, usize::from(backend.mtu).wrapping_sub(Outer::LENGTH + between))?;
     super::check_ttl(packet)?;
 
     packet.ip.finish(1, Sum::ZERO);

@@ -15,9 +15,10 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
+    agent,
     config::Source,
     control::{Client, Failure, Target, Weighting},
-    daemon,
+    daemon, simulate,
     state_dir::StateDir,
 };
 
@@ -77,6 +78,10 @@ enum Command {
         /// From 0 to 65535
         weight: u16,
     },
+    /// Compare schedulers or subsetting rules on simulated traffic, without root
+    Simulate(simulate::Options),
+    /// On a backend: report its load to balancers, and drain it on request
+    Agent(agent::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -129,6 +134,14 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
                 counted(backends, "backend")
             ))
         }
+        Command::Simulate(options) => {
+            let blame = |error: anyhow::Error| Failure {
+                is_usage: !error.is::<io::Error>(),
+                ..Failure::from(&error)
+            };
+            print(simulate::run(&options).map_err(blame)?.trim_end())
+        }
+        Command::Agent(options) => agent::run(options).await,
         Command::Reload => client.post("reload", &()).await,
         Command::Detach => detach::detach(&state, &client).await,
         Command::Status { json: true } => print(str::from_utf8(&client.get("status").await?)?),

@@ -67,10 +67,11 @@ fn service(service: &Service) -> String {
         .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     let (protocol, mode) = (service.protocol.name(), service.mode.name());
     format!(
-        "{}: {} {protocol} port {}, {mode}\n{}",
+        "{}: {} {protocol} port {}, {mode}, {}\n{}",
         service.name,
         vips.join(", "),
         service.port,
+        service.scheduler,
         table.trim_fmt()
     )
 }
@@ -83,16 +84,14 @@ fn backend(backend: &Backend) -> [String; 9] {
     };
     [
         Endpoint { address: backend.address, port: backend.port }.to_string(),
-        backend
-            .health_seconds
-            .map_or_else(|| health.to_owned(), |seconds| format!("{health} {}", age(seconds))),
+        health.to_owned(),
         backend.admin.name().to_owned(),
         backend.weight.to_string(),
         backend.active.to_string(),
         backend.connections.to_string(),
         backend.packets.to_string(),
         backend.bytes.to_string(),
-        backend.reason.clone(),
+        format!("for {}: {}", age(backend.state_seconds), backend.reason),
     ]
 }
 

@@ -3,12 +3,12 @@
 use std::{net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
-use lb_common::{backend::Mode, net::Protocol, service::HashKey};
+use lb_common::{backend::Mode, net::Protocol, schedule::Scheduler, service::HashKey};
 use serde::Deserialize;
 
 use super::{
-    Endpoint, Limits, PortRange, Scheduler, WhenAllDown, XdpMode,
-    values::{Brief, List, Number, Off, PortNumber, Scalar},
+    Endpoint, Limits, PortRange, WhenAllDown, XdpMode,
+    values::{Brief, List, Number, Off, Optional, PortNumber, Scalar, Statuses},
 };
 
 type Key<T> = Option<Scalar<T>>;
@@ -43,13 +43,19 @@ pub struct Service {
     pub snat: Keys<IpAddr>,
     pub gue_port: Key<PortNumber>,
     pub scheduler: Key<Scheduler>,
+    pub compare: Key<Compare>,
     pub hash: Key<HashKey>,
+    pub affinity: Key<Optional<Duration>>,
+    pub slow_start: Key<Duration>,
+    pub agent: Option<Brief<Off, Agent>>,
+    pub adaptive: Key<bool>,
+    pub subset: Option<Brief<Off, Subset>>,
     pub tracking: Key<Tracking>,
     pub timeouts: Option<Timeouts>,
     pub when_all_down: Key<WhenAllDown>,
     pub allow: Keys<IpNet>,
     pub deny: Keys<IpNet>,
-    pub rate_limit: Key<Number<1, 10_000_000>>,
+    pub rate_limit: Key<Optional<Number<1, 10_000_000>>>,
     pub health: Option<Brief<Off, Health>>,
     pub backends: Option<List<Brief<Endpoint, Backend>>>,
 }
@@ -75,7 +81,19 @@ pub struct Health {
     #[serde(rename = "type")]
     pub kind: Key<CheckType>,
     pub port: Key<PortNumber>,
+    pub via: Key<Via>,
+    pub passive: Key<bool>,
     pub path: Key<String>,
+    pub host: Key<String>,
+    pub status: Keys<Statuses>,
+    pub body: Key<String>,
+    pub tls: Key<bool>,
+    pub verify: Key<bool>,
+    pub ca_file: Key<String>,
+    pub service: Key<String>,
+    pub name: Key<String>,
+    pub send: Option<String>,
+    pub expect: Key<String>,
     pub interval: Key<Duration>,
     pub timeout: Key<Duration>,
     pub rise: Key<Number<1, 1000>>,
@@ -86,6 +104,38 @@ pub struct Health {
 pub enum CheckType {
     Tcp,
     Http,
+    Https,
+    Grpc,
+    Udp,
+    Dns,
+    Ping,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Via {
+    Vip,
+    Address,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Compare {
+    Connections,
+    Time,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    pub port: Key<PortNumber>,
+    pub interval: Key<Duration>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subset {
+    pub algorithm: Key<crate::subset::Algorithm>,
+    pub size: Key<Number<1, { Limits::BACKENDS_IN_SERVICE as u64 }>>,
+    pub index: Key<Number<0, 1_000_000>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -95,4 +145,6 @@ pub struct Backend {
     pub port: Key<PortNumber>,
     pub weight: Key<Number<0, 65_535>>,
     pub backup: Key<bool>,
+    pub max_connections: Key<Number<1, 1_000_000_000>>,
+    pub index: Key<Number<0, 1_000_000>>,
 }

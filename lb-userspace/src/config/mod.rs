@@ -1,6 +1,8 @@
 //! From a YAML file to a validated [`Config`], or to a list of what is wrong with it.
 
+mod backends;
 mod file;
+mod health;
 mod locate;
 mod model;
 mod problem;
@@ -13,6 +15,7 @@ mod values;
 
 use std::{fs::File, io::Read, path::Path};
 
+pub use health::{Check, Health, Http, Method, Tls};
 pub use model::*;
 pub use problem::{Flaw, Place, Problems};
 

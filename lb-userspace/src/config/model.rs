@@ -10,14 +10,15 @@ use std::{
 
 use ipnet::IpNet;
 use lb_common::{
-    backend::Mode,
+    backend::{Mode, Watch},
     flow::Kind,
     net::{Family, Protocol},
+    schedule::Scheduler,
     service::HashKey,
 };
 use serde::{Deserialize, Serialize};
 
-use super::values::Parse;
+use super::{Health, values::Parse};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -64,6 +65,10 @@ pub struct Service {
     pub gue_port: u16,
     pub scheduler: Scheduler,
     pub hash: HashKey,
+    pub affinity: Option<Duration>,
+    pub slow_start: Duration,
+    pub agent: Option<Agent>,
+    pub adaptive: bool,
     pub tracked: bool,
     /// How long a flow of its protocol may be silent.
     pub idle: Duration,
@@ -75,6 +80,7 @@ pub struct Service {
     pub deny: Vec<IpNet>,
     pub rate_limit: Option<u32>,
     pub health: Option<Health>,
+    /// With `subset`, only those in the subset.
     pub backends: Vec<Backend>,
 }
 
@@ -86,6 +92,24 @@ impl Service {
     /// Whether a backend can take packets that come to a VIP of this family.
     pub fn reaches(&self, backend: &Backend, family: Family) -> bool {
         self.mode.kind() == Kind::Direct || Family::of(backend.endpoint.address) == family
+    }
+
+    /// Whether a backend may be full.
+    pub fn has_limits(&self) -> bool {
+        self.tracked
+            && (self.agent.is_some()
+                || self.backends.iter().any(|backend| backend.max_connections.is_some()))
+    }
+
+    /// What the data plane must measure of its backends.
+    pub fn watch(&self) -> Watch {
+        if self.scheduler.times() && self.mode.kind() == Kind::Nat {
+            Watch::ResponseTime
+        } else if self.scheduler.counts() || self.has_limits() {
+            Watch::Connections
+        } else {
+            Watch::Nothing
+        }
     }
 
     pub fn is_filtered(&self) -> bool {
@@ -132,12 +156,6 @@ impl fmt::Display for PortRange {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub enum Scheduler {
-    #[default]
-    Maglev,
-}
-
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum WhenAllDown {
     #[default]
@@ -145,27 +163,10 @@ pub enum WhenAllDown {
     UseAll,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Health {
-    pub check: Arc<Check>,
-    /// `None` is the backend's own.
-    pub port: Option<u16>,
-}
-
-#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
-pub struct Check {
-    pub method: Method,
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Agent {
+    pub port: u16,
     pub interval: Duration,
-    pub timeout: Duration,
-    pub rise: u32,
-    pub fall: u32,
-}
-
-#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    Tcp,
-    Http { path: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,6 +174,7 @@ pub struct Backend {
     pub endpoint: Endpoint,
     pub weight: u16,
     pub backup: bool,
+    pub max_connections: Option<u32>,
 }
 
 /// What tells a service's backends apart.

@@ -1,19 +1,21 @@
 //! The rules for one service.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use lb_common::{
     backend::Mode,
     flow::Kind,
     net::{Family, Protocol},
+    schedule::Scheduler,
 };
 
 use super::{
-    Backend, Check, Endpoint, Health, Limits, Method, Place, Service,
-    file::{self, CheckType, Tracking},
+    Agent, Place, Service, backends,
+    file::{self, Compare, Tracking},
+    health::health,
     problem::Report,
-    validate::{distinct, items, required},
-    values::{Brief, List, Off, Scalar},
+    validate::{at_least, distinct, items, or_default, required},
+    values::{Brief, Scalar},
 };
 
 /// Longer than TCP's usual keepalive of two hours, as RFC 5382 asks.
@@ -22,11 +24,8 @@ const TCP_IDLE: Duration = Duration::from_mins(124);
 const UDP_IDLE: Duration = Duration::from_mins(2);
 const DRAIN: Duration = Duration::from_mins(5);
 const GUE_PORT: u16 = 6080;
+const AGENT_PORT: u16 = 9777;
 const LONGEST_NAME: usize = 200;
-
-fn or_default<T: Default>(key: Option<Scalar<T>>) -> T {
-    key.map(|key| key.0).unwrap_or_default()
-}
 
 pub fn service(file: file::Service, place: &Place, report: &mut Report) -> Option<Service> {
     let name = required(file.name, place, "name", "web", report);
@@ -60,7 +59,11 @@ pub fn service(file: file::Service, place: &Place, report: &mut Report) -> Optio
         protocol,
         mode: mode?.0,
         gue_port: file.gue_port.map_or(GUE_PORT, |port| port.0.0 as u16),
-        scheduler: or_default(file.scheduler),
+        scheduler: scheduler(or_default(file.scheduler), file.compare, place, report),
+        affinity: file.affinity.and_then(|time| time.0.0).filter(|time| !time.is_zero()),
+        slow_start: or_default(file.slow_start),
+        agent: agent(file.agent.and_then(Brief::long), &place.key("agent"), report),
+        adaptive: or_default(file.adaptive),
         hash: or_default(file.hash),
         tracked: or_default(file.tracking) == Tracking::Always,
         idle: if protocol == Protocol::Tcp { tcp } else { udp },
@@ -68,10 +71,11 @@ pub fn service(file: file::Service, place: &Place, report: &mut Report) -> Optio
         when_all_down: or_default(file.when_all_down),
         allow,
         deny,
-        rate_limit: file.rate_limit.map(|rate| rate.0.0 as u32),
+        rate_limit: file.rate_limit.and_then(|rate| rate.0.0).map(|rate| rate.0 as u32),
         backends: Vec::new(),
     };
-    service.backends = self::backends(backends, &service, &place.key("backends"), report);
+    let numbered = backends::backends(backends, &service, &place.key("backends"), report);
+    service.backends = backends::subset(numbered, file.subset.and_then(Brief::long), place, report);
     if file.gue_port.is_some() && service.mode != Mode::Gue {
         report.flag(
             place.key("gue_port"),
@@ -80,26 +84,75 @@ pub fn service(file: file::Service, place: &Place, report: &mut Report) -> Optio
         );
     }
     check_combination(&service, place, report);
+    check_scheduling(&service, place, report);
     check_families(&service, place, report);
     Some(service)
 }
 
-fn at_least(
-    least: Duration,
-    given: Option<Scalar<Duration>>,
-    default: Duration,
-    place: Place,
+fn scheduler(
+    scheduler: Scheduler,
+    compare: Option<Scalar<Compare>>,
+    place: &Place,
     report: &mut Report,
-) -> Duration {
-    let duration = given.map_or(default, |given| given.0);
-    if duration < least {
+) -> Scheduler {
+    match (scheduler, compare.map(|compare| compare.0)) {
+        (Scheduler::TwoChoices, Some(Compare::Time)) => return Scheduler::TwoChoicesByTime,
+        (_, Some(Compare::Time)) if !report.mentions(&place.key("scheduler")) => {
+            report.flag(
+                place.key("compare"),
+                "only `two-choices` has a choice of what to compare",
+                "remove `compare`, or use `least-time`",
+            );
+        }
+        _ => {}
+    }
+    scheduler
+}
+
+fn agent(file: Option<file::Agent>, place: &Place, report: &mut Report) -> Option<Agent> {
+    let file = file?;
+    let interval = at_least(
+        Duration::from_millis(10),
+        file.interval,
+        Duration::from_secs(2),
+        place.key("interval"),
+        report,
+    );
+    Some(Agent { port: file.port.map_or(AGENT_PORT, |port| port.0.0 as u16), interval })
+}
+
+fn check_scheduling(service: &Service, place: &Place, report: &mut Report) {
+    let needs_flows = [
+        (!service.scheduler.is_hashed(), service.scheduler.name()),
+        (service.affinity.is_some(), "affinity"),
+        (service.adaptive, "adaptive"),
+        (
+            service.backends.iter().any(|backend| backend.max_connections.is_some()),
+            "max_connections",
+        ),
+    ];
+    if let Some((_, what)) = needs_flows.iter().find(|(needs, _)| *needs && !service.tracked) {
         report.flag(
-            place,
-            "this time is too short",
-            format!("write {} or more", humantime::format_duration(least)),
+            place.key("tracking"),
+            format!("`{what}` needs flows to be tracked"),
+            "remove one of the two",
         );
     }
-    duration
+    if service.adaptive && service.agent.is_none() && !report.mentions(&place.key("agent")) {
+        report.flag(
+            place.key("adaptive"),
+            "`adaptive` follows the load that agents report",
+            "add `agent: {port: 9777}`",
+        );
+    }
+    if service.scheduler.times() && service.mode.kind() == Kind::Direct && service.health.is_none()
+    {
+        let cause = format!(
+            "`{}` sees no replies, so only a health check can time its backends",
+            service.mode.name()
+        );
+        report.flag(place.key("scheduler"), cause, "add `health`, or compare connections");
+    }
 }
 
 fn check_combination(service: &Service, place: &Place, report: &mut Report) {
@@ -157,129 +210,5 @@ fn check_families(service: &Service, place: &Place, report: &mut Report) {
         {
             lacks("allow", "network");
         }
-    }
-}
-
-fn health(
-    given: Option<Brief<Off, file::Health>>,
-    protocol: Protocol,
-    place: &Place,
-    report: &mut Report,
-) -> Option<Health> {
-    let file = match given {
-        Some(Brief::Long(file)) => file,
-        None if protocol == Protocol::Tcp => file::Health::default(),
-        _ => return None,
-    };
-    if protocol == Protocol::Udp && file.kind.is_none() && file.port.is_none() {
-        report.flag(
-            place.key("type"),
-            "a UDP service has no default check",
-            "give the check a `type` and a `port`",
-        );
-    }
-    let method = match file.kind.map_or(CheckType::Tcp, |kind| kind.0) {
-        CheckType::Tcp => {
-            if file.path.is_some() && !report.mentions(&place.key("type")) {
-                report.flag(place.key("path"), "a `tcp` check has no path", "add `type: http`");
-            }
-            Method::Tcp
-        }
-        CheckType::Http => {
-            let path = file.path.map_or_else(|| "/".to_owned(), |path| path.0);
-            if !path.starts_with('/') || path.parse::<hyper::http::uri::PathAndQuery>().is_err() {
-                let mend = "start it with `/`, and write spaces as %20";
-                report.flag(place.key("path"), format!("{path:?} is not the path of a URL"), mend);
-            }
-            Method::Http { path }
-        }
-    };
-    let mut time = |key, given| {
-        at_least(Duration::from_millis(10), given, Duration::from_secs(1), place.key(key), report)
-    };
-    let check = Check {
-        method,
-        interval: time("interval", file.interval),
-        timeout: time("timeout", file.timeout),
-        rise: file.rise.map_or(2, |rise| rise.0.0 as u32),
-        fall: file.fall.map_or(3, |fall| fall.0.0 as u32),
-    };
-    Some(Health { check: Arc::new(check), port: file.port.map(|port| port.0.0 as u16) })
-}
-
-fn backends(
-    list: Option<List<Brief<Endpoint, file::Backend>>>,
-    service: &Service,
-    place: &Place,
-    report: &mut Report,
-) -> Vec<Backend> {
-    let mut seen = HashSet::new();
-    let mut backends = Vec::new();
-    for (index, given) in items(list, place, report) {
-        let file = match given {
-            Brief::Short(endpoint) => {
-                file::Backend { address: Some(Scalar(endpoint)), ..file::Backend::default() }
-            }
-            Brief::Long(file) => file,
-        };
-        match backend(&file, service) {
-            Ok(backend) if seen.insert(backend.endpoint) => backends.push(backend),
-            Ok(backend) => {
-                report.flag(
-                    place.index(index),
-                    format!("{} is listed twice", backend.endpoint),
-                    "list it once, with a larger `weight`",
-                );
-            }
-            Err(_) if report.mentions(&place.index(index).key("address")) => {}
-            Err((cause, mend)) => report.flag(place.index(index), cause, mend),
-        }
-    }
-    if backends.len() > Limits::BACKENDS_IN_SERVICE {
-        report.flag(
-            place.clone(),
-            format!("a service can have at most {} backends", Limits::BACKENDS_IN_SERVICE),
-            "split the service",
-        );
-    }
-    backends
-}
-
-fn backend(file: &file::Backend, service: &Service) -> Result<Backend, (String, &'static str)> {
-    let Some(Scalar(Endpoint { address, port })) = file.address else {
-        return Err(("`address` is missing".to_owned(), "add it, as in `address: 10.0.0.11`"));
-    };
-    let separate = file.port.map(|port| port.0.0 as u16);
-    if port.is_some() && separate.is_some() {
-        return Err((format!("{address} is given a port twice"), "keep one of them"));
-    }
-    // The service's own port is the same as none, so that both spellings hash alike.
-    let endpoint = Endpoint {
-        address,
-        port: port.or(separate).filter(|&port| Some(port) != service.ports.single()),
-    };
-    let backend = Backend {
-        endpoint,
-        weight: file.weight.map_or(1, |weight| weight.0.0 as u16),
-        backup: or_default(file.backup),
-    };
-
-    let mode = service.mode.name();
-    if endpoint.port.is_some() && service.mode.kind() == Kind::Direct {
-        Err((
-            format!("`{mode}` cannot change a packet's port, as {endpoint} needs"),
-            "remove the port, or use `nat` or `full-nat`",
-        ))
-    } else if service.vips.contains(&address) {
-        Err((format!("{address} is this service's VIP"), "give the backend's own address"))
-    } else if !service.vips.is_empty()
-        && !service.vips.iter().any(|&vip| service.reaches(&backend, Family::of(vip)))
-    {
-        Err((
-            format!("`{mode}` cannot reach {address} from a VIP of the other IP version"),
-            "use an address like the VIP's, or `ipip` or `gue`",
-        ))
-    } else {
-        Ok(backend)
     }
 }

@@ -1,6 +1,9 @@
 //! The rules for a config as a whole.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use super::{
     Config, Limits, Place, Service,
@@ -161,4 +164,26 @@ fn check_limits(services: &[(Place, Service)], limits: Limits, report: &mut Repo
         };
         return report.flag(place.key("name"), cause, mend);
     }
+}
+
+pub fn or_default<T: Default>(key: Option<Scalar<T>>) -> T {
+    key.map(|key| key.0).unwrap_or_default()
+}
+
+pub fn at_least(
+    least: Duration,
+    given: Option<Scalar<Duration>>,
+    default: Duration,
+    place: Place,
+    report: &mut Report,
+) -> Duration {
+    let duration = given.map_or(default, |given| given.0);
+    if duration < least {
+        report.flag(
+            place,
+            "this time is too short",
+            format!("write {} or more", humantime::format_duration(least)),
+        );
+    }
+    duration
 }

@@ -8,16 +8,17 @@ use std::{
 };
 
 use ipnet::IpNet;
-use lb_common::{backend::Mode, net::Protocol, service::HashKey, time::Ticks};
+use lb_common::{backend::Mode, net::Protocol, schedule::Scheduler, service::HashKey, time::Ticks};
 use serde::de::{
     Deserialize, Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor,
     value::{MapAccessDeserializer, SeqAccessDeserializer},
 };
 
 use super::{
-    Endpoint, Flaw, PortRange, Scheduler, WhenAllDown, XdpMode,
-    file::{CheckType, Tracking},
+    Endpoint, Flaw, PortRange, WhenAllDown, XdpMode,
+    file::{CheckType, Compare, Tracking, Via},
 };
+use crate::subset::Algorithm;
 
 /// A value that is written as one word.
 pub trait Parse: Sized {
@@ -54,6 +55,12 @@ pub struct Scalar<T>(pub T);
 pub enum Brief<Short, Long> {
     Short(Short),
     Long(Long),
+}
+
+impl<Long> Brief<Off, Long> {
+    pub fn long(self) -> Option<Long> {
+        if let Self::Long(long) = self { Some(long) } else { None }
+    }
 }
 
 /// A list, or its only item. An item is `None` if it is blank or was flawed.
@@ -272,6 +279,41 @@ impl Parse for Duration {
 #[derive(Clone, Copy, Debug)]
 pub struct Off;
 
+/// A value, or `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct Optional<T>(pub Option<T>);
+
+impl<T: Parse> Parse for Optional<T> {
+    const EXPECTED: &'static str = T::EXPECTED;
+
+    fn parse(text: &str) -> Result<Self, Flaw> {
+        if Off::parse(text).is_ok() {
+            Ok(Self(None))
+        } else {
+            T::parse(text).map(|value| Self(Some(value)))
+        }
+    }
+}
+
+/// The first and the last of a range of HTTP statuses.
+#[derive(Clone, Copy, Debug)]
+pub struct Statuses(pub u16, pub u16);
+
+impl Parse for Statuses {
+    const EXPECTED: &'static str = "an HTTP status such as 200, or a range such as 200-299 or 2xx";
+
+    fn parse(text: &str) -> Result<Self, Flaw> {
+        let range = text
+            .to_lowercase()
+            .strip_suffix("xx")
+            .map_or_else(|| text.to_owned(), |class| format!("{class}00-{class}99"));
+        match PortRange::parse(&range) {
+            Ok(PortRange { first: first @ 100.., last: last @ ..600 }) => Ok(Self(first, last)),
+            _ => Err(Self::refuse(text)),
+        }
+    }
+}
+
 macro_rules! keywords {
     ($($type:ty { $($word:literal => $value:expr),* $(,)? })*) => {$(
         impl Parse for $type {
@@ -296,9 +338,22 @@ keywords! {
     XdpMode { "auto" => Self::Auto, "native" => Self::Native, "generic" => Self::Generic }
     Protocol { "tcp" => Self::Tcp, "udp" => Self::Udp }
     Mode { "dsr" => Self::Dsr, "nat" => Self::Nat, "full-nat" => Self::FullNat, "ipip" => Self::Ipip, "gue" => Self::Gue }
-    Scheduler { "maglev" => Self::Maglev }
+    Scheduler {
+        "maglev" => Self::Maglev, "ring" => Self::Ring, "round-robin" => Self::RoundRobin, "random" => Self::Random,
+        "least-connections" => Self::LeastConnections, "least-time" => Self::LeastTime,
+        "two-choices" => Self::TwoChoices, "idle-first" => Self::IdleFirst,
+    }
+    Compare { "connections" => Self::Connections, "time" => Self::Time }
+    Via { "vip" => Self::Vip, "address" => Self::Address }
+    Algorithm {
+        "random" => Self::Random, "round-robin" => Self::RoundRobin, "deterministic" => Self::Deterministic,
+        "ringsteady" => Self::Ringsteady, "rocksteadier" => Self::Rocksteadier,
+    }
     HashKey { "flow" => Self::Flow, "source-ip" => Self::SourceIp }
     Tracking { "always" => Self::Always, "never" => Self::Never }
     WhenAllDown { "reject" => Self::Reject, "use-all" => Self::UseAll }
-    CheckType { "tcp" => Self::Tcp, "http" => Self::Http }
+    CheckType {
+        "tcp" => Self::Tcp, "http" => Self::Http, "https" => Self::Https, "grpc" => Self::Grpc,
+        "udp" => Self::Udp, "dns" => Self::Dns, "ping" => Self::Ping,
+    }
 }

@@ -11,12 +11,13 @@ use lb_common::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    agent::State,
     clock::Moment,
     config,
     daemon::Snapshot,
     kernel::{Census, Hook},
     ledger::{Admin, Tenure},
-    plan::Standing,
+    plan::{Standing, WEIGHT_UNIT},
 };
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -45,6 +46,7 @@ pub struct Service {
     pub port: String,
     pub protocol: Protocol,
     pub mode: Mode,
+    pub scheduler: String,
     pub backends: Vec<Backend>,
 }
 
@@ -61,15 +63,21 @@ pub struct Backend {
     pub address: IpAddr,
     /// `None` if it gets whichever of several ports the client asked for.
     pub port: Option<u16>,
-    pub weight: u16,
+    /// The weight in force, after commands, agents, `adaptive` and `slow_start`.
+    pub weight: serde_json::Number,
+    pub max_connections: Option<u32>,
     pub backup: bool,
     pub health: Health,
     pub admin: Admin,
     /// Whether it takes new connections.
     pub serving: bool,
     pub reason: String,
-    /// How long its health has been as it is.
-    pub health_seconds: Option<u64>,
+    /// How long it has been in this state.
+    pub state_seconds: u64,
+    /// Smoothed, if the scheduler uses it.
+    pub response_microseconds: Option<u64>,
+    /// As its agent last reported.
+    pub load: Option<u8>,
     pub packets: u64,
     pub bytes: u64,
     pub connections: u64,
@@ -115,6 +123,7 @@ impl Status {
             port: service.ports.to_string(),
             protocol: service.protocol,
             mode: service.mode,
+            scheduler: service.scheduler.name().to_owned(),
             backends: service
                 .backends
                 .iter()
@@ -175,16 +184,25 @@ impl Backend {
         census: &Census,
     ) -> Self {
         let sent = snapshot.store.sent(standing.id);
+        let weight =
+            serde_json::Number::from_f64(f64::from(standing.weight) / f64::from(WEIGHT_UNIT));
         let health = match &standing.verdict {
+            _ if standing.advice.down => Health::Down,
             Some(verdict) if !verdict.up => Health::Down,
             None if standing.checked => Health::Unknown,
             _ => Health::Up,
         };
         let reason = standing.complaint().unwrap_or_else(|| {
             match standing {
+                Standing { admin: Admin::Draining, .. }
+                    if standing.advice.state != State::Ready =>
+                {
+                    "its agent asks for it"
+                }
                 Standing { admin: Admin::Draining | Admin::Disabled, .. } => "by command",
                 Standing { weight: 0, .. } => "its weight is 0",
                 Standing { serving: false, .. } => "a backup, and not needed",
+                Standing { warmer_at: Some(_), .. } => "in slow start",
                 Standing { checked: true, .. } => "its check passes",
                 _ => "it is not checked",
             }
@@ -193,16 +211,22 @@ impl Backend {
         Self {
             address: backend.endpoint.address,
             port: backend.endpoint.port.or(service.ports.single()),
-            weight: standing.weight,
+            weight: weight
+                .filter(|_| !standing.weight.is_multiple_of(WEIGHT_UNIT))
+                .unwrap_or((standing.weight / WEIGHT_UNIT).into()),
+            max_connections: standing.max_connections,
+            state_seconds: Moment::now().since(standing.since).as_secs(),
+            response_microseconds: service
+                .scheduler
+                .times()
+                .then(|| snapshot.store.gauge(standing.id).time.get()),
+            load: standing.advice.load,
             backup: backend.backup,
             health,
             admin: standing.admin,
             serving: standing.serving,
             reason,
-            health_seconds: standing
-                .verdict
-                .as_ref()
-                .map(|verdict| Moment::now().since(verdict.since).as_secs()),
+
             packets: sent.packets,
             bytes: sent.bytes,
             connections: sent.connections,

@@ -1,24 +1,24 @@
 //! The daemon's state, and the one path by which any change reaches the kernel.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
-use lb_common::time::Tick;
+use lb_common::{ids::BackendId, time::Tick};
 use tokio::sync::{mpsc, watch};
 
 use super::journal;
 use crate::{
     clock::Moment,
     config::{Config, Flaw, Place, Source},
-    health::{Probe, Prober, Verdict},
-    kernel::{self, Attachment, Kernel, Store},
+    health::{Monitor, News, Report},
+    kernel::{self, Attachment, Diverter, Kernel, Store},
     ledger::Ledger,
     network::{Topology, Wanted},
     plan::{self, Facts, Plan, Wiring},
 };
 
 const LEDGER: &str = "ledger";
-const VERDICTS: &str = "verdicts";
+const FINDINGS: &str = "findings";
 
 /// A valid config that is not yet in force.
 pub struct Candidate {
@@ -97,8 +97,12 @@ pub struct Balancer {
     pub in_force: Option<InForce>,
     topology: Arc<Topology>,
     wanted: watch::Sender<Wanted>,
-    prober: Prober,
-    verdicts_saved: bool,
+    pub monitor: Monitor,
+    diverter: Diverter,
+    /// A config that waits for its first probes.
+    coming: Option<Arc<Config>>,
+    pub factors: HashMap<BackendId, f64>,
+    findings_saved: bool,
     /// Why the kernel lags behind what the daemon knows, if it does.
     pub trouble: Option<String>,
 }
@@ -109,18 +113,20 @@ impl Balancer {
         kernel: Kernel,
         wanted: watch::Sender<Wanted>,
         topology: Arc<Topology>,
-    ) -> Result<(Self, mpsc::UnboundedReceiver<(Probe, Verdict)>)> {
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Report>)> {
         let ledger = kernel.pins.load(LEDGER)?.unwrap_or_default();
-        let verdicts: Vec<(Probe, Verdict)> = kernel.pins.load(VERDICTS)?.unwrap_or_default();
-        let (prober, reports) = Prober::new(verdicts.into_iter().collect());
+        let (monitor, reports) = Monitor::new(kernel.pins.load(FINDINGS)?.unwrap_or_default());
         let balancer = Self {
             kernel,
             ledger,
             in_force: None,
             topology,
             wanted,
-            prober,
-            verdicts_saved: true,
+            monitor,
+            diverter: Diverter::default(),
+            coming: None,
+            factors: HashMap::new(),
+            findings_saved: true,
             trouble: None,
         };
         Ok((balancer, reports))
@@ -130,24 +136,42 @@ impl Balancer {
         self.in_force.is_some()
     }
 
-    /// Runs the probes, and resolves the next hops, of the config in force and of one to come.
-    pub fn prepare(&mut self, coming: Option<&Config>) {
-        let configs = || self.in_force.iter().map(|it| &*it.config).chain(coming);
-        let services = || configs().flat_map(|config| &config.services);
-        let backends = || {
-            services().flat_map(|service| {
-                service.backends.iter().map(move |backend| (service, backend.endpoint))
-            })
-        };
-        self.prober.run(backends().filter_map(|(service, endpoint)| Probe::of(service, endpoint)));
+    /// Gets ready for a config that is to come, or for none.
+    pub fn prepare(&mut self, coming: Option<Arc<Config>>) -> Result<()> {
+        self.coming = coming;
+        self.watch_backends()?;
+        self.watch_network();
+        Ok(())
+    }
 
+    fn configs(&self) -> Vec<Arc<Config>> {
+        self.in_force.iter().map(|it| &it.config).chain(&self.coming).cloned().collect()
+    }
+
+    /// Runs the probes and asks the agents of the config in force, and of the one to come.
+    fn watch_backends(&mut self) -> Result<()> {
+        let configs = self.configs();
+        self.monitor.watch(configs.iter().flat_map(|config| &config.services), || {
+            let interfaces: Vec<_> =
+                configs.iter().flat_map(|config| config.interfaces.clone()).collect();
+            self.diverter.cover(&Wiring::new(&interfaces, &self.topology), &self.kernel.pins)
+        })
+    }
+
+    fn watch_network(&self) {
+        let (configs, coming) = (self.configs(), &self.coming);
+        let configured = configs
+            .iter()
+            .flat_map(|config| &config.services)
+            .flat_map(|service| &service.backends);
         let retiring = self.ledger.backends.values().map(|record| record.identity.endpoint);
-        let destinations = backends()
-            .map(|(_, endpoint)| endpoint)
+        let destinations = configured
+            .map(|backend| backend.endpoint)
             .chain(retiring)
             .map(|endpoint| endpoint.address)
             .collect();
-        let interfaces = configs().flat_map(|config| config.interfaces.iter().cloned()).collect();
+        let interfaces =
+            configs.iter().flat_map(|config| config.interfaces.iter().cloned()).collect();
         self.wanted.send_if_modified(|wanted| {
             // A coming config gets a fresh look, since its interfaces may be only just made.
             let changed = coming.is_some()
@@ -162,32 +186,41 @@ impl Balancer {
     /// Whether enough is known of a [prepared](Self::prepare) config to switch to it.
     pub fn has_settled(&self, config: &Config, out_of_patience: bool) -> bool {
         let mut backends = config.services.iter().flat_map(|service| &service.backends);
-        self.prober.has_settled()
+        self.monitor.has_settled()
             && self.topology.edition == self.wanted.borrow().edition
             && (out_of_patience
                 || backends.all(|backend| self.topology.has_settled(backend.endpoint.address)))
     }
 
-    pub fn switch_to(&mut self, candidate: Candidate) -> Result<()> {
+    pub fn switch_to(&mut self, candidate: Candidate, prepared: Result<()>) -> Result<()> {
         let outcome = candidate
             .check_interfaces(&self.topology)
+            .and(prepared)
             .and_then(|()| self.apply(candidate.config, Ledger::clone(&self.ledger)));
         if self.is_ready() {
-            self.prepare(None);
-            self.verdicts_saved = false;
-            self.save_verdicts();
+            self.prepare(None).unwrap_or_else(|error| log::error!("{error:#}"));
+            self.findings_saved = false;
+            self.save_findings();
         }
         outcome
     }
 
-    pub fn hear(&mut self, reports: impl Iterator<Item = (Probe, Verdict)>) {
-        reports.for_each(|(probe, verdict)| self.prober.record(probe, verdict));
-        self.verdicts_saved = false;
-        self.reconcile();
+    pub fn hear(&mut self, reports: impl Iterator<Item = Report>) {
+        let news = reports.map(|report| self.monitor.record(report)).max().unwrap_or_default();
+        if news == News::Maintenance {
+            self.watch_backends().unwrap_or_else(|error| log::error!("{error:#}"));
+        }
+        if news != News::Nothing {
+            self.findings_saved = false;
+            self.reconcile();
+        }
     }
 
     pub fn see(&mut self, topology: Arc<Topology>) {
         let before = std::mem::replace(&mut self.topology, topology);
+        if before.devices != self.topology.devices {
+            self.watch_backends().unwrap_or_else(|error| log::error!("{error:#}"));
+        }
         self.reconcile();
         // A client's next packet would mend its flow, but one that waits for a reply sends none.
         let Some(InForce { config, .. }) = &self.in_force else { return };
@@ -226,20 +259,18 @@ impl Balancer {
     }
 
     fn apply(&mut self, config: Arc<Config>, mut ledger: Ledger) -> Result<()> {
-        let topology = &*self.topology;
+        let (topology, now) = (&*self.topology, Moment::now());
         let wiring = Wiring::new(&config.interfaces, topology);
-        ledger.enrol(
-            &config,
-            &plan::default_sources(&config, topology),
-            wiring.names(),
-            Moment::now(),
-        )?;
+        ledger.enrol(&config, &plan::default_sources(&config, topology), wiring.names(), now)?;
         let plan = Plan::new(&Facts {
             config: &config,
             ledger: &ledger,
             topology,
             wiring: &wiring,
-            verdicts: self.prober.verdicts(),
+            verdicts: &self.monitor.verdicts,
+            advice: &self.monitor.advice,
+            factors: &self.factors,
+            now,
         });
 
         let changed = ledger != *self.ledger;
@@ -267,12 +298,11 @@ impl Balancer {
     }
 
     /// Verdicts are saved after they are in force, and not on the way there.
-    pub fn save_verdicts(&mut self) {
-        if self.is_ready() && !std::mem::replace(&mut self.verdicts_saved, true) {
-            let verdicts: Vec<_> = self.prober.verdicts().iter().collect();
+    pub fn save_findings(&mut self) {
+        if self.is_ready() && !std::mem::replace(&mut self.findings_saved, true) {
             self.kernel
                 .pins
-                .save(VERDICTS, &verdicts)
+                .save(FINDINGS, &self.monitor.findings())
                 .unwrap_or_else(|error| log::warn!("{error:#}"));
         }
     }

@@ -4,6 +4,7 @@ use lb_common::ids::BackendId;
 
 use super::balancer::{Balancer, InForce};
 use crate::{
+    clock::Moment,
     control::{Action, Command, Failure, Target},
     kernel::Sweep,
     ledger::{Admin, Unused},
@@ -16,7 +17,8 @@ impl Balancer {
         let id = find(in_force, target)?;
         let outcome = self.amend(|ledger| {
             ledger.backends.entry(id).and_modify(|record| match *action {
-                Action::Set(admin) => record.admin = admin,
+                Action::Set(admin) if admin == record.admin => {}
+                Action::Set(admin) => (record.admin, record.joined) = (admin, Moment::now()),
                 Action::Weight(weight) => record.weight_override = Some(weight),
             });
         });

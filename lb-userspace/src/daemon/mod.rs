@@ -3,6 +3,8 @@
 mod balancer;
 mod commands;
 mod journal;
+mod loads;
+mod passive;
 mod upkeep;
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -19,7 +21,7 @@ use tokio::{
 
 use crate::{
     control::{self, Request},
-    health::{Probe, Verdict},
+    health::Report,
     kernel::{self, Kernel},
     network::{self, Topology, Wanted},
     state_dir::StateDir,
@@ -46,7 +48,7 @@ pub async fn run(path: &Path, state: &StateDir) -> Result<()> {
     let _lock = state.lock()?.ok_or_else(|| {
         anyhow!("another weir is running with {}; use `weir reload`, stop it first, or give this one its own --state-dir", state.socket().display())
     })?;
-    let (balancer, verdicts) = Balancer::adopt(Kernel::open(state)?, wanted, surveyed)?;
+    let (balancer, reports) = Balancer::adopt(Kernel::open(state)?, wanted, surveyed)?;
     if !balancer.kernel.pins.outlive_us() {
         log::warn!(
             "{0} is mounted only in this process's mount namespace, so forwarding will stop when it ends. \
@@ -65,7 +67,7 @@ pub async fn run(path: &Path, state: &StateDir) -> Result<()> {
         balancer,
         signals,
         topology,
-        verdicts,
+        reports,
         requests,
         ticks,
         change: None,
@@ -94,6 +96,7 @@ impl Signals {
 /// A config that waits for its first probes and its next hops.
 struct Change {
     candidate: Candidate,
+    prepared: Result<()>,
     deadline: Instant,
     waiting: Vec<control::Reply>,
 }
@@ -104,7 +107,7 @@ struct Daemon<'a> {
     balancer: Balancer,
     signals: Signals,
     topology: watch::Receiver<Arc<Topology>>,
-    verdicts: mpsc::UnboundedReceiver<(Probe, Verdict)>,
+    reports: mpsc::UnboundedReceiver<Report>,
     requests: mpsc::Receiver<Request>,
     ticks: Interval,
     change: Option<Change>,
@@ -123,8 +126,8 @@ impl Daemon<'_> {
                 .map(|change| change.deadline)
                 .filter(|&at| at > Instant::now());
             tokio::select! {
-                Some(first) = self.verdicts.recv() => {
-                    let more = std::iter::from_fn(|| self.verdicts.try_recv().ok());
+                Some(first) = self.reports.recv() => {
+                    let more = std::iter::from_fn(|| self.reports.try_recv().ok());
                     self.balancer.hear(std::iter::once(first).chain(more));
                 }
                 changed = self.topology.changed() => {
@@ -145,7 +148,7 @@ impl Daemon<'_> {
             }
             self.advance()?;
         }
-        self.balancer.save_verdicts();
+        self.balancer.save_findings();
         if self.balancer.kernel.is_forwarding() && self.balancer.kernel.pins.outlive_us() {
             log::info!(
                 "exiting. Forwarding goes on, without health checks; `weir detach` stops it"
@@ -155,19 +158,26 @@ impl Daemon<'_> {
     }
 
     fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
-        self.balancer.prepare(Some(&candidate.config));
-        self.change =
-            Some(Change { candidate, deadline: Instant::now() + NEXT_HOP_PATIENCE, waiting });
+        let prepared = self.balancer.prepare(Some(candidate.config.clone()));
+        self.change = Some(Change {
+            candidate,
+            prepared,
+            deadline: Instant::now() + NEXT_HOP_PATIENCE,
+            waiting,
+        });
     }
 
     /// Puts a change in force once it has settled, and starts the next. Only a failed start is an error.
     fn advance(&mut self) -> Result<()> {
         let settled = |change: &mut Change| {
-            self.balancer.has_settled(&change.candidate.config, Instant::now() >= change.deadline)
+            change.prepared.is_err()
+                || self
+                    .balancer
+                    .has_settled(&change.candidate.config, Instant::now() >= change.deadline)
         };
-        if let Some(Change { candidate, waiting, .. }) = self.change.take_if(settled) {
+        if let Some(Change { candidate, prepared, waiting, .. }) = self.change.take_if(settled) {
             let starting = !self.balancer.is_ready();
-            match self.balancer.switch_to(candidate) {
+            match self.balancer.switch_to(candidate, prepared) {
                 Ok(()) if starting => log::info!("ready"),
                 Err(error) if starting => return Err(error),
                 outcome => Self::conclude(&outcome, waiting),

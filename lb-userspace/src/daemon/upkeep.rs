@@ -5,7 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use lb_common::counters::{Pressure, Reason};
 
-use super::balancer::{Balancer, InForce};
+use super::{
+    balancer::{Balancer, InForce},
+    loads::Loads,
+    passive::Suspicions,
+};
 use crate::{
     clock::Moment,
     kernel::{Store, Sweep},
@@ -20,6 +24,8 @@ const QUIET: Duration = Duration::from_mins(1);
 
 pub struct Upkeep {
     sweep: Sweep,
+    suspicions: Suspicions,
+    loads: Loads,
     ticks: u32,
     mtus_restored: Moment,
     shortages: [Shortage; 4],
@@ -60,6 +66,8 @@ impl Upkeep {
         ];
         Self {
             sweep: Sweep::new(balancer.ledger.unused()),
+            suspicions: Suspicions::default(),
+            loads: Loads::default(),
             ticks: 0,
             mtus_restored: Moment::now(),
             shortages,
@@ -69,7 +77,9 @@ impl Upkeep {
     pub fn tick(&mut self, balancer: &mut Balancer) {
         let now = Moment::now();
         self.ticks = self.ticks.wrapping_add(1);
-        balancer.save_verdicts();
+        balancer.save_findings();
+        self.suspicions.tick(balancer);
+        self.loads.tick(balancer, now);
         let overdue = balancer
             .in_force
             .as_ref()

@@ -1,105 +1,180 @@
-//! Health checks: one task for each distinct probe, which speaks up only when its verdict changes.
+//! Watching backends: one task for each distinct probe and agent, which speaks up when it has news.
 
+mod advisor;
+mod datagram;
+mod http;
 mod probe;
+mod socket;
+mod tls;
 mod verdict;
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc};
-
-use serde::{Deserialize, Serialize};
-use tokio::{
-    sync::mpsc,
-    task::AbortHandle,
-    time::{Instant, sleep_until},
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
 };
+
+pub use advisor::{Advisor, Heard};
+use anyhow::Result;
+pub use probe::Probe;
+use probe::{Prober, Pulse};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::mpsc, task::AbortHandle};
 pub use verdict::Verdict;
 
-use crate::{
-    clock::Moment,
-    config::{Check, Endpoint, Service},
-};
+use crate::{agent::State, config::Service, kernel::Diversions};
 
-/// A check of one backend. Services that would make the same one share it.
-#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
-pub struct Probe {
-    pub address: IpAddr,
-    /// `None` for a service on `any` port, where only the host can be checked.
-    pub port: Option<u16>,
-    pub check: Arc<Check>,
-}
-
-impl Probe {
-    pub fn of(service: &Service, backend: Endpoint) -> Option<Self> {
-        let health = service.health.as_ref()?;
-        Some(Self {
-            address: backend.address,
-            port: health.port.or(service.port_of(backend)),
-            check: health.check.clone(),
-        })
-    }
-}
-
-/// The latest verdicts. A probe that has none yet is missing.
+/// A probe that has no verdict yet is missing.
 pub type Verdicts = HashMap<Probe, Verdict>;
+/// An agent that has not been tried yet is missing.
+pub type Counsel = HashMap<Advisor, Heard>;
 
-pub struct Prober {
-    tasks: HashMap<Probe, AbortHandle>,
-    reports: mpsc::UnboundedSender<(Probe, Verdict)>,
-    verdicts: Verdicts,
+pub enum Report {
+    Verdict(Probe, Verdict),
+    Advice(Advisor, Heard),
 }
 
-impl Prober {
-    /// `verdicts` are those that an earlier daemon reached.
-    pub fn new(verdicts: Verdicts) -> (Self, mpsc::UnboundedReceiver<(Probe, Verdict)>) {
+/// What a report calls for.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum News {
+    #[default]
+    Nothing,
+    /// A new plan.
+    Change,
+    /// Also other probes, as an agent has begun or ended maintenance.
+    Maintenance,
+}
+
+/// What one daemon leaves for the next.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Findings {
+    pub verdicts: Vec<(Probe, Verdict)>,
+    pub advice: Vec<(Advisor, Heard)>,
+}
+
+/// It ends when this is dropped.
+struct Task(AbortHandle);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub struct Monitor {
+    pub verdicts: Verdicts,
+    pub advice: Counsel,
+    probes: HashMap<Probe, (Arc<Pulse>, Task)>,
+    advisors: HashMap<Advisor, Task>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+/// Drops what is no longer `wanted`, and returns what is wanted and not yet running.
+fn prune<K: Eq + Hash, T, F>(
+    mut wanted: HashSet<K>,
+    running: &mut HashMap<K, T>,
+    found: &mut HashMap<K, F>,
+) -> HashSet<K> {
+    found.retain(|key, _| wanted.contains(key));
+    running.retain(|key, _| wanted.remove(key));
+    wanted
+}
+
+impl Monitor {
+    pub fn new(inherited: Findings) -> (Self, mpsc::UnboundedReceiver<Report>) {
         let (reports, receiver) = mpsc::unbounded_channel();
-        (Self { tasks: HashMap::new(), reports, verdicts }, receiver)
+        let (verdicts, advice) =
+            (inherited.verdicts.into_iter().collect(), inherited.advice.into_iter().collect());
+        (
+            Self { verdicts, advice, probes: HashMap::new(), advisors: HashMap::new(), reports },
+            receiver,
+        )
     }
 
-    pub fn verdicts(&self) -> &Verdicts {
-        &self.verdicts
-    }
-
-    /// Runs these probes and no others. Those that are running already keep their state.
-    pub fn run(&mut self, probes: impl Iterator<Item = Probe>) {
-        let mut stale = std::mem::take(&mut self.tasks);
-        for probe in probes {
-            self.tasks.entry(probe).or_insert_with_key(|probe| {
-                stale.remove(probe).unwrap_or_else(|| {
-                    let up = self.verdicts.get(probe).map(|verdict| verdict.up);
-                    tokio::spawn(repeat(probe.clone(), up, self.reports.clone())).abort_handle()
-                })
-            });
+    pub fn findings(&self) -> Findings {
+        Findings {
+            verdicts: self.verdicts.clone().into_iter().collect(),
+            advice: self.advice.clone().into_iter().collect(),
         }
-        stale.values().for_each(AbortHandle::abort);
-        self.verdicts.retain(|probe, _| self.tasks.contains_key(probe));
+    }
+
+    /// Watches these services' backends and no others. What is running already keeps its state.
+    /// `diversions` is called if any probe goes to a VIP.
+    pub fn watch<'a>(
+        &mut self,
+        services: impl Iterator<Item = &'a Service>,
+        diversions: impl FnOnce() -> Result<Diversions>,
+    ) -> Result<()> {
+        let (mut probes, mut advisors) = (HashSet::new(), HashSet::new());
+        for (service, backend) in services
+            .flat_map(|service| service.backends.iter().map(move |it| (service, it.endpoint)))
+        {
+            let advisor = Advisor::of(service, backend);
+            let in_maintenance = advisor
+                .and_then(|it| self.advice.get(&it))
+                .is_some_and(|heard| heard.advice.state == State::Maint);
+            probes.extend(Probe::of(service, backend).filter(|_| !in_maintenance));
+            advisors.extend(advisor);
+        }
+        let diversions =
+            probes.iter().any(|probe| probe.detour.is_some()).then(diversions).transpose()?;
+
+        for advisor in prune(advisors, &mut self.advisors, &mut self.advice) {
+            let heard = self.advice.get(&advisor).cloned().unwrap_or_default();
+            self.advisors.insert(advisor, Task::spawn(advisor.poll(heard, self.reports.clone())));
+        }
+        let mut connectors = tls::Connectors::default();
+        for probe in prune(probes, &mut self.probes, &mut self.verdicts) {
+            let (pulse, up) =
+                (Arc::<Pulse>::default(), self.verdicts.get(&probe).map(|verdict| verdict.up));
+            let prober = Prober {
+                tls: connectors.get(&probe.check.method)?,
+                probe: probe.clone(),
+                diversions: diversions.clone(),
+            };
+            self.probes.insert(
+                probe,
+                (pulse.clone(), Task::spawn(prober.repeat(up, pulse, self.reports.clone()))),
+            );
+        }
+        Ok(())
     }
 
     /// Takes in what the receiver from [`Self::new`] gave.
-    pub fn record(&mut self, probe: Probe, verdict: Verdict) {
-        if self.tasks.contains_key(&probe) {
-            self.verdicts.insert(probe, verdict);
+    pub fn record(&mut self, report: Report) -> News {
+        match report {
+            Report::Verdict(probe, verdict) if self.probes.contains_key(&probe) => {
+                self.verdicts.insert(probe, verdict);
+                News::Change
+            }
+            Report::Advice(advisor, heard) if self.advisors.contains_key(&advisor) => {
+                let before = self.advice.insert(advisor, heard.clone()).unwrap_or_default();
+                heard.news_since(&before)
+            }
+            _ => News::Nothing,
         }
     }
 
     pub fn has_settled(&self) -> bool {
-        self.verdicts.len() == self.tasks.len()
+        self.verdicts.len() == self.probes.len() && self.advice.len() == self.advisors.len()
     }
-}
 
-async fn repeat(probe: Probe, up: Option<bool>, reports: mpsc::UnboundedSender<(Probe, Verdict)>) {
-    let interval = probe.check.interval;
-    let mut judge = verdict::Judge::new(up, probe.check.rise, probe.check.fall);
-    // The first probe goes at once. After it, each task keeps to its own moment in the interval.
-    let mut due = Instant::now() + interval.mul_f64(fastrand::f64()) / 2 + interval / 2;
-    loop {
-        match probe::attempt(&probe).await {
-            Ok(outcome) => {
-                if let Some(verdict) = judge.hear(outcome, Moment::now()) {
-                    _ = reports.send((probe.clone(), verdict));
-                }
-            }
-            Err(error) => log::debug!("cannot probe {}: {error}", probe.address),
+    /// Has a probe run now, or soon if it was hurried only just before.
+    pub fn hurry(&self, probe: &Probe) {
+        if let Some((pulse, _)) = self.probes.get(probe) {
+            pulse.hurry();
         }
-        sleep_until(due).await;
-        due = (due + interval).max(Instant::now());
+    }
+
+    /// How long the probe has been taking to pass.
+    pub fn time(&self, probe: &Probe) -> Option<Duration> {
+        self.probes.get(probe).map(|(pulse, _)| pulse.time())
     }
 }

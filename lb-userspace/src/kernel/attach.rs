@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     pins::Pins,
-    program::{MAIN, Program, SWITCH},
+    program::{Program, SWITCH},
 };
 use crate::{
     config::XdpMode,
@@ -84,7 +84,7 @@ pub fn install(program: &mut Program, blueprint: &Blueprint, pins: &Pins) -> Res
     for (ifindex, hook) in links(pins).unwrap_or_default() {
         let wanted = blueprint.wires.iter().any(|wire| wire.ifindex == ifindex);
         let finished = if wanted {
-            program.xdp(MAIN).and_then(|main| update(pins, ifindex, hook, main))
+            program.xdp(program.main).and_then(|main| update(pins, ifindex, hook, main))
         } else {
             detach(pins, ifindex, hook)
         };
@@ -109,7 +109,7 @@ fn running(pins: &Pins) -> Result<Option<Xdp>> {
         .flatten()
         .find(|program| program.id() == id)
         .context("cannot open the running program")?;
-    Ok(Some(Xdp::from_program_info(info, MAIN.into(), XdpAttachType::Interface)?))
+    Ok(Some(Xdp::from_program_info(info, "running".into(), XdpAttachType::Interface)?))
 }
 
 fn update(pins: &Pins, ifindex: u32, hook: Hook, program: &mut Xdp) -> Result<()> {
@@ -144,7 +144,7 @@ impl Installer<'_> {
             }
         }
         let attachment = self.cover(blueprint)?;
-        let main = self.program.xdp(MAIN)?.fd()?.try_clone()?;
+        let main = self.program.xdp(self.program.main)?.fd()?.try_clone()?;
         self.program.set_stage(Stage::Switched, &main)?;
         Ok(attachment)
     }

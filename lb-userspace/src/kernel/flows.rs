@@ -41,7 +41,7 @@ impl Census {
     pub fn take(store: &Store, plan: &Plan, now: Tick) -> Self {
         let mut census = Self { active: vec![0; plan.backends.len()], ..Self::default() };
         for (table, occupancy) in store.tables().iter().zip(&mut census.tables) {
-            for (_, flow) in living(table, plan, now) {
+            for (_, flow) in living(table, plan, now).filter(|(key, _)| !key.is_affinity()) {
                 // A UDP flow has no handshake to wait for.
                 let active = flow.meta.state().is_active() || table.protocol == Protocol::Udp;
                 occupancy.flows += 1;
@@ -118,7 +118,8 @@ impl Sweep {
             for (key, flow) in table.flows(bound(self.part)..bound(self.part + 1)) {
                 let vip = vips.get(&key.vip).filter(|vip| vip.tracks(table.kind, table.protocol));
                 let dead = table.has_expired(flow.meta, now, plan)
-                    || !vip.is_some_and(|vip| is_served(vip, &key, &flow, plan));
+                    || !(key.is_affinity()
+                        || vip.is_some_and(|vip| is_served(vip, &key, &flow, plan)));
                 if !(dead && table.remove(&flow, now, plan)) && !self.unused.is_empty() {
                     self.unused.backends.remove(&flow.meta.backend());
                     self.unused.addresses.remove(&key.vip);

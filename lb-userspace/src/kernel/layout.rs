@@ -92,14 +92,19 @@ impl Layout {
         format!("traffic-{}", self.backends)
     }
 
+    pub fn gauges_pin(&self) -> String {
+        format!("gauges-{}", self.backends)
+    }
+
     /// Whether a pin is a map of some other layout.
     pub fn has_outgrown(&self, pin: &str) -> bool {
         let current = [
             Some(self.flows.pin()),
             self.previous_flows.map(|old| old.pin()),
             Some(self.traffic_pin()),
+            Some(self.gauges_pin()),
         ];
-        (pin.starts_with("flows-") || pin.starts_with("traffic-"))
+        ["flows-", "traffic-", "gauges-"].iter().any(|kind| pin.starts_with(kind))
             && !current.contains(&Some(pin.to_owned()))
     }
 }

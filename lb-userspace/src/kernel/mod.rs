@@ -1,11 +1,13 @@
 //! Everything that touches BPF: the program, its maps, and the pins that outlive the daemon.
 
 mod attach;
+mod diverter;
 mod events;
 mod flows;
 mod host;
 mod layout;
 mod mapped;
+mod offload;
 mod pins;
 mod program;
 mod steering;
@@ -17,6 +19,7 @@ use std::{collections::HashMap, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 pub(crate) use attach::{Attachment, Hook};
+pub(crate) use diverter::{Diversions, Diverted, Diverter};
 pub(crate) use flows::{Census, Sweep, redirect};
 pub(crate) use host::{check_kernel, check_privileges};
 use layout::Layout;
@@ -132,6 +135,7 @@ impl Kernel {
         let mut steering = Steering::new(&mut program.object, room)?;
         steering.update(plan, self.running.as_ref().map(|running| &running.steering));
         self.keep_ports(blueprint.features)?;
+        offload::keep_tags(blueprint, &self.pins)?;
 
         store.inherit_traffic(&self.store);
         store.layout.save(&self.pins)?;
@@ -195,6 +199,8 @@ pub(crate) fn detach(state: &StateDir) -> Result<bool> {
     for (&ifindex, &hook) in &links {
         attach::detach(&pins, ifindex, hook)?;
     }
+    diverter::remove_leftovers(&pins);
+    offload::restore(&pins);
     host::release_nat_ports(&pins).unwrap_or_else(|error| log::warn!("{error:#}"));
     pins.close(state)?;
     Ok(!links.is_empty())

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf, EbpfLoader, TestRun, TestRunOptions,
+    Ebpf, EbpfLoader, TestRun, TestRunOptions, VerifierLogLevel,
     maps::{LpmTrie, Map, ProgramArray, lpm_trie},
     programs::{ProgramFd, Xdp},
 };
@@ -20,15 +20,16 @@ use nix::time::{ClockId, clock_getres};
 use super::{events::Events, mapped::Mapped, pins::Pins, steering::Room, store::Store};
 use crate::plan::Blueprint;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BALANCER_OBJECT"));
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BALANCER_OBJECT"));
 
-pub const MAIN: &str = "weir";
 pub const SWITCH: &str = "weir_switch";
 const LONG_WAY: &str = "weir_long_way";
 const CLOCK: &str = "weir_clock";
 
 pub struct Program {
     pub object: Ebpf,
+    /// The name of the entry point.
+    pub main: &'static str,
     stages: Map,
     /// The kernel empties a map of programs once no process or pin holds it.
     pub stages_pin: String,
@@ -64,12 +65,18 @@ impl Program {
             contents("ARRIVALS", &arrivals),
             contents("LINKS", &blueprint.links),
         ];
-        let sizes = [("ACCESS", blueprint.access.len()), ("REPLIERS", Repliers::WORDS as usize)];
+        let sizes = [
+            ("DIVERSIONS", 1),
+            ("ACCESS", blueprint.access.len()),
+            ("REPLIERS", Repliers::WORDS as usize),
+        ];
 
         let level = Events::level();
         let mut loader = EbpfLoader::new();
         // The program reads no kernel structure, so it needs none of the kernel's type information.
         loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
+        // A full log of a refusal runs to megabytes, and its last lines come with the statistics.
+        loader.verifier_log_level(VerifierLogLevel::STATS);
         loader.override_global(aya_log::LEVEL, &level, true);
         for (name, count) in
             fixed.iter().map(|(name, count, _)| (*name, *count)).chain(sizes).chain(room.sizes())
@@ -80,7 +87,12 @@ impl Program {
             loader.map_pin_path(name, pin);
         }
         let mut object = loader.load(OBJECT).context("cannot make the program's maps")?;
-        verify(&mut object)?;
+        let main = if blueprint.features.any(Features::VLANS) { "weir_vlans" } else { "weir" };
+        for name in [main, LONG_WAY, SWITCH, CLOCK] {
+            xdp(&mut object, name)?
+                .load()
+                .with_context(|| format!("the kernel refused the program {name}"))?;
+        }
 
         for (name, _, bytes) in fixed {
             Mapped::take(&mut object, name)?.write_bytes(0, bytes);
@@ -96,8 +108,9 @@ impl Program {
         }
 
         let stages = object.take_map("STAGES").context("STAGES")?;
-        let stages_pin = format!("stages-{}", xdp(&mut object, MAIN)?.info()?.id());
-        let mut program = Self { _events: Events::relay(&mut object)?, object, stages, stages_pin };
+        let stages_pin = format!("stages-{}", xdp(&mut object, main)?.info()?.id());
+        let mut program =
+            Self { _events: Events::relay(&mut object)?, object, stages, stages_pin, main };
         let long_way = program.xdp(LONG_WAY)?.fd()?.try_clone()?;
         program.set_stage(Stage::LongWay, &long_way)?;
         Ok(program)
@@ -133,15 +146,6 @@ fn xdp<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Xdp> {
         .try_into()?)
 }
 
-fn verify(object: &mut Ebpf) -> Result<()> {
-    for name in [MAIN, LONG_WAY, SWITCH, CLOCK] {
-        xdp(object, name)?
-            .load()
-            .with_context(|| format!("the kernel refused the program {name}"))?;
-    }
-    Ok(())
-}
-
 fn contents<'a, T: bytemuck::NoUninit>(
     name: &'static str,
     values: &'a [T],
@@ -153,13 +157,13 @@ fn contents<'a, T: bytemuck::NoUninit>(
 /// Lays out a sparse directory, with the best of a few hash functions.
 fn directory<V: Listed>(entries: &[Entry<V>]) -> (Shape, Vec<Entry<V>>) {
     let attempt = |shape: Shape| {
-        let mut directory = vec![Entry::zeroed(); shape.homes as usize + Shape::REACH as usize];
+        let mut directory = vec![Entry::zeroed(); shape.length()];
         shape.lay_out(entries, &mut directory).map(|steps| (steps, shape, directory))
     };
-    let least = (entries.len() as u64 * 8).max(256);
+    let bits = u64::from((entries.len() * 8).max(256).next_power_of_two().ilog2());
     let best = (0..).find_map(|round: u64| {
-        let shapes = (1..=8)
-            .map(|n| Shape { factor: mix(round * 8 + n) | 1, homes: least + least * round / 2 });
+        let shapes =
+            (1..=8).map(|n| Shape { factor: mix(round * 8 + n) | 1, shift: 64 - bits - round / 2 });
         shapes.filter_map(attempt).min_by_key(|(steps, ..)| *steps)
     });
     best.map(|(_, shape, directory)| (shape, directory))

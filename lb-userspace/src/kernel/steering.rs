@@ -2,25 +2,17 @@
 //!
 //! Writes are ordered so that stopping after any of them leaves the data plane right.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use anyhow::Result;
 use lb_common::{
     backend::{Backend, Repliers},
     flow::Kind,
-    service::{self, LookupTable},
+    service::{self, LookupTable, Roll, Weight},
 };
 
 use super::mapped::Mapped;
-use crate::{
-    plan::{Plan, Pool},
-    table::{self, Member},
-};
-
-type Recipe = Arc<[Member]>;
+use crate::plan::{Plan, Pool, Recipe};
 
 /// The sizes of these maps. They leave room to grow, since a larger map takes a new program.
 pub struct Room {
@@ -39,7 +31,7 @@ impl Room {
             next += 2 * length;
             (next - 2 * length, length)
         });
-        let distinct = plan.pools.iter().map(|pool| &pool.members).collect::<HashSet<_>>().len();
+        let distinct = plan.pools.iter().map(|pool| &pool.recipe).collect::<HashSet<_>>().len();
         Self {
             addresses: plan.addresses.len() + 256,
             backends: backends as usize,
@@ -49,7 +41,7 @@ impl Room {
         }
     }
 
-    pub fn sizes(&self) -> [(&'static str, usize); 5] {
+    pub fn sizes(&self) -> [(&'static str, usize); 7] {
         let members = self.lists.last().map_or(0, |(first, length)| first + 2 * length);
         [
             ("ADDRESSES", self.addresses),
@@ -57,6 +49,8 @@ impl Room {
             ("POOLS", self.lists.len()),
             ("TABLES", self.tables),
             ("MEMBERS", members),
+            ("WEIGHTS", members),
+            ("TURNS", self.lists.len()),
         ]
     }
 }
@@ -68,6 +62,7 @@ pub struct Steering {
     repliers: Mapped,
     pools: Mapped,
     members: Mapped,
+    weights: Mapped,
     tables: Tables,
     // What was last written.
     written_backends: Vec<Backend>,
@@ -83,6 +78,7 @@ impl Steering {
             repliers: take("REPLIERS")?,
             pools: take("POOLS")?,
             members: take("MEMBERS")?,
+            weights: take("WEIGHTS")?,
             tables: Tables {
                 memory: take("TABLES")?,
                 in_use: HashMap::new(),
@@ -98,7 +94,7 @@ impl Steering {
         let room = &self.room;
         let changed = plan.pools.iter().zip(&self.written_pools).filter(|(new, old)| new != old);
         let new_tables: HashSet<_> = changed
-            .map(|(new, _)| &new.members)
+            .filter_map(|(new, _)| new.recipe.as_ref())
             .filter(|new| !self.tables.in_use.contains_key(*new))
             .collect();
         plan.addresses.len() <= room.addresses
@@ -108,7 +104,7 @@ impl Steering {
                 .pools
                 .iter()
                 .zip(&room.lists)
-                .all(|(pool, (_, length))| pool.ids.len() <= *length)
+                .all(|(pool, (_, length))| pool.members.len() < *length)
             && (self.tables.in_use.len() + new_tables.len()).min(plan.pools.len() + 1)
                 <= room.tables
     }
@@ -165,22 +161,32 @@ impl Steering {
             return;
         }
         let word = &self.pools.words()[index];
-        if pool.ids.is_empty() {
+        if pool.members.is_empty() {
             word.set(service::Pool::EMPTY.0);
         } else {
             let (first, length) = self.room.lists[index];
-            let list = if service::Pool(word.get()).members() as usize == first {
+            let list = 1 + if service::Pool(word.get()).members() as usize == first + 1 {
                 first + length
             } else {
                 first
             };
-            self.members
-                .write(list, &pool.ids.iter().map(|id| u64::from(id.0)).collect::<Vec<_>>());
-            let table = self.tables.acquire(&pool.members, predecessor.map(|old| &old.tables));
+            let slots =
+                pool.recipe.as_ref().map_or(0, |recipe| recipe.rendering.length(&recipe.members));
+            self.members.write(list - 1, &[Roll { members: pool.members.len() as u32, slots }]);
+            self.members.write(list, &pool.members);
+            let weights = pool.weights.iter().scan(0, |through, &own| {
+                *through += u64::from(own);
+                Some(Weight::new(own, *through))
+            });
+            self.weights.write(list, &weights.collect::<Vec<_>>());
+            let table = pool
+                .recipe
+                .as_ref()
+                .map(|recipe| self.tables.acquire(recipe, predecessor.map(|old| &old.tables)));
             word.set(service::Pool::new(table, list as u32).0);
         }
         let old = std::mem::replace(&mut self.written_pools[index], pool.clone());
-        self.tables.release(&old.members);
+        old.recipe.inspect(|recipe| self.tables.release(recipe));
     }
 }
 
@@ -204,7 +210,7 @@ impl Tables {
                 let words = self.memory.element::<LookupTable>(index as usize);
                 words.iter().zip(built).for_each(|(word, old)| word.set(old.get()));
             } else {
-                let mut slots = table::build(recipe);
+                let mut slots = recipe.rendering.render(&recipe.members);
                 slots.resize(size_of::<LookupTable>() / 2, 0);
                 self.memory.write_bytes(
                     index as usize * size_of::<LookupTable>() / 8,

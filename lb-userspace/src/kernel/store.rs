@@ -6,6 +6,7 @@ use anyhow::Result;
 use lb_common::{
     counters::{Pressure, Reason, Totals, Traffic},
     flow::{Geometry, Kind, Table},
+    gauge::Gauge,
     ids::BackendId,
     memo::Memo,
     net::Protocol,
@@ -24,6 +25,7 @@ pub struct Store {
     flows: Arena,
     previous_flows: Option<Arena>,
     traffic: Mapped,
+    gauges: Mapped,
     totals: Mapped,
 }
 
@@ -45,6 +47,7 @@ pub struct Sent {
     pub packets: u64,
     pub bytes: u64,
     pub connections: u64,
+    pub answered: u64,
 }
 
 impl Store {
@@ -60,6 +63,7 @@ impl Store {
                 &layout.traffic_pin(),
                 (cpus as u32 + 1) * layout.backends.max(1),
             )?,
+            gauges: pins.array::<Gauge>(&layout.gauges_pin(), layout.backends.max(1))?,
             totals: pins.array::<Totals>("totals", cpus as u32)?,
             layout,
         })
@@ -71,6 +75,7 @@ impl Store {
             ("FLOWS", pins.path(&self.layout.flows.pin())),
             ("MEMOS", pins.path("memos")),
             ("TRAFFIC", pins.path(&self.layout.traffic_pin())),
+            ("GAUGES", pins.path(&self.layout.gauges_pin())),
             ("TOTALS", pins.path("totals")),
         ];
         maps.extend(
@@ -105,14 +110,22 @@ impl Store {
     }
 
     pub fn sent(&self, backend: BackendId) -> Sent {
-        let [packets, bytes, connections] =
-            [0, 1, 2].map(|field| self.traffic_rows(backend).map(|row| row[field].get()).sum());
-        Sent { packets, bytes, connections }
+        let [packets, bytes, connections, answered] =
+            [0, 1, 2, 3].map(|field| self.traffic_rows(backend).map(|row| row[field].get()).sum());
+        Sent { packets, bytes, connections, answered }
     }
 
     /// Starts a backend's counters afresh, for the next owner of its id.
     pub fn forget(&self, backend: BackendId) {
-        self.traffic_rows(backend).flatten().for_each(|word| word.set(0));
+        self.traffic_rows(backend)
+            .flatten()
+            .chain(self.gauges.element::<Gauge>(backend.0 as usize))
+            .for_each(|word| word.set(0));
+    }
+
+    pub fn gauge(&self, backend: BackendId) -> &Gauge {
+        // SAFETY: a gauge is nothing but that many words.
+        unsafe { &*self.gauges.element::<Gauge>(backend.0 as usize).as_ptr().cast() }
     }
 
     /// Takes over what a smaller map has counted so far.
@@ -121,9 +134,10 @@ impl Store {
             return;
         }
         for backend in (0..old.layout.backends).map(BackendId) {
-            let Sent { packets, bytes, connections } = old.sent(backend);
+            let Sent { packets, bytes, connections, answered } = old.sent(backend);
             let row = self.traffic_rows(backend).next_back().into_iter().flatten();
-            row.zip([packets, bytes, connections]).for_each(|(word, count)| word.set(count));
+            row.zip([packets, bytes, connections, answered])
+                .for_each(|(word, count)| word.set(count));
         }
     }
 

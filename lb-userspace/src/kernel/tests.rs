@@ -7,6 +7,7 @@ use lb_common::{
     backend::{Backend, Takes},
     counters::{Pressure, Reason, Totals, Traffic},
     flow::{Flow, Key, Kind, Meta, Needs, State, Table, Translation},
+    gauge::Gauge,
     hash::{Secret, mix},
     ids::{AddressId, BackendId, LinkId},
     link::{Hop, Mac},
@@ -20,7 +21,7 @@ use super::layout::{Layout, VERSION};
 use crate::{
     clock::Moment,
     config::Source,
-    health::{Probe, Verdict},
+    health::{Advisor, Findings, Heard, Probe, Verdict},
     ledger::Ledger,
     plan::Plan,
 };
@@ -100,6 +101,8 @@ fn maps() -> u64 {
         size_of::<Totals>(),
         offset_of!(Totals, pressure),
         size_of::<Traffic>(),
+        size_of::<Gauge>(),
+        offset_of!(Gauge, time),
         offset_of!(Traffic, bytes),
         offset_of!(Traffic, connections),
     ];
@@ -121,7 +124,7 @@ fn maps() -> u64 {
 fn records() -> String {
     let config = |backends| {
         let text = format!(
-            "interfaces: [eth0]\nservices: [{{name: web, vip: 198.51.100.1, port: 80, mode: full-nat, snat: 10.0.0.2, health: {{type: http}}, backends: [{backends}]}}]"
+            "interfaces: [eth0]\nservices: [{{name: web, vip: 198.51.100.1, port: 80, mode: full-nat, snat: 10.0.0.2, agent: {{}}, health: {{type: https}}, backends: [{backends}]}}]"
         );
         Source::new("f", &text).parse().unwrap()
     };
@@ -132,7 +135,12 @@ fn records() -> String {
     let probe = Probe::of(&last.services[0], last.services[0].backends[0].endpoint);
     let verdict =
         Verdict { up: false, since: Moment::default(), failure: Some("refused".to_owned()) };
-    serde_json::to_string(&(layout(), ledger, [(probe, verdict)])).unwrap()
+    let source = Advisor::of(&last.services[0], last.services[0].backends[0].endpoint).unwrap();
+    let findings = Findings {
+        verdicts: vec![(probe.unwrap(), verdict)],
+        advice: vec![(source, Heard::default())],
+    };
+    serde_json::to_string(&(layout(), ledger, findings)).unwrap()
 }
 
 #[test]

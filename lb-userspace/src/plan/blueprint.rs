@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use lb_common::{
+    backend::Watch,
     directory::Entry,
     flow::{Geometry, Kind, Needs},
-    hash::Seed,
+    hash::{Seed, mix},
     ids::{AddressId, ServiceId},
     link::{Arrival, Link},
     net::{Family, Protocol},
@@ -61,6 +62,11 @@ impl Blueprint {
         self.features = self.features.with(features);
     }
 
+    fn needs(&mut self, kind: Kind, protocol: Protocol, ipv6: bool, config: &config::Config) {
+        let needs = &mut self.flows[Geometry::index(kind, protocol)];
+        *needs = Needs { flows: config.limits.flows, ipv6: needs.ipv6 || ipv6 };
+    }
+
     fn add_service(&mut self, id: ServiceId, service: &config::Service, facts: &Facts) {
         self.turn_on(Features::mode(service.mode));
         if service.rate_limit.is_some() {
@@ -70,6 +76,26 @@ impl Blueprint {
             self.turn_on(Features::FILTERS);
             self.add_rules(id, service);
         }
+        let by_table = service.scheduler.is_hashed() && !service.has_limits();
+        if !by_table {
+            self.turn_on(Features::SCHEDULERS);
+        }
+        if service.watch() != Watch::Nothing {
+            self.turn_on(Features::GAUGES);
+        }
+        let affinity = service.affinity.map_or(0, |_| {
+            service.name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))) as u32 | 1
+        });
+        if affinity != 0 {
+            self.turn_on(Features::AFFINITY);
+            self.needs(
+                Kind::Direct,
+                service.protocol,
+                service.has_family(Family::V6),
+                facts.config,
+            );
+        }
+        let has_rules = service.is_filtered() || service.rate_limit.is_some() || affinity != 0;
         for family in Family::ALL {
             let first = self.sources.len() as u32;
             let sources = service.snat.iter().filter(|&&source| Family::of(source) == family);
@@ -81,6 +107,11 @@ impl Blueprint {
                 hash: service.hash,
                 tracked: service.tracked,
                 filtered: service.is_filtered(),
+                affinity,
+                scheduler: service.scheduler,
+                by_table,
+                plain: by_table && !has_rules && service.mode.kind() == Kind::Direct,
+                padding: 0,
             });
         }
     }
@@ -139,13 +170,9 @@ impl Blueprint {
                 .into_iter()
                 .flat_map(|kind| Protocol::ALL.map(|protocol| (kind, protocol)))
             {
-                let table = Geometry::index(kind, protocol);
-                if record.tables[table] != Tenure::Over {
+                if record.tables[Geometry::index(kind, protocol)] != Tenure::Over {
                     vip.tables |= Vip::table(kind, protocol);
-                    self.flows[table] = Needs {
-                        flows: config.limits.flows,
-                        ipv6: self.flows[table].ipv6 || address.is_ipv6(),
-                    };
+                    self.needs(kind, protocol, address.is_ipv6(), config);
                 }
             }
             self.vips.push(Entry { key: (*address).into(), value: vip });

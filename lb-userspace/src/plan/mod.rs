@@ -4,6 +4,7 @@
 
 mod blueprint;
 mod pool;
+mod standing;
 mod wiring;
 
 use std::{
@@ -13,18 +14,19 @@ use std::{
 
 pub use blueprint::Blueprint;
 use lb_common::{
-    backend::{Backend, Mode, Takes},
+    backend::{Backend, Mode, Shortcut, Takes, Watch},
     flow::{Kind, Peers},
     ids::{AddressId, BackendId, ServiceId},
     net::{Address, Family, Port, Protocol},
 };
-pub use pool::{Pool, Standing};
+pub use pool::{Pool, Recipe};
+pub use standing::{Standing, WEIGHT_UNIT};
 pub use wiring::{Obstacle, Wire, Wiring};
 
 use crate::{
     clock::Moment,
     config::Config,
-    health::Verdicts,
+    health::{Counsel, Verdicts},
     ledger::{Admin, BackendRecord, Ledger, Tenure, Unused},
     network::Topology,
 };
@@ -35,6 +37,10 @@ pub struct Facts<'a> {
     pub topology: &'a Topology,
     pub wiring: &'a Wiring,
     pub verdicts: &'a Verdicts,
+    pub advice: &'a Counsel,
+    /// What `adaptive` has made of each backend's weight.
+    pub factors: &'a HashMap<BackendId, f64>,
+    pub now: Moment,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,9 +120,18 @@ impl Plan {
                 .map(|backend| Standing::new(service, backend, &ids, facts))
                 .collect();
             plan.pools.extend(Family::ALL.map(|family| Pool::new(service, family, &mut standings)));
+            let watch = service.watch();
+            let shortcut = match (service.is_filtered(), watch, service.affinity) {
+                (true, ..) => Shortcut::Never,
+                (false, Watch::Nothing, None) => Shortcut::Always,
+                _ => Shortcut::Unchanging,
+            };
             for standing in &standings {
                 let backend = &mut plan.backends[standing.id.0 as usize];
-                (backend.service, backend.shortcut) = (service_id(index), !service.is_filtered());
+                (backend.service, backend.shortcut, backend.watch) =
+                    (service_id(index), shortcut, watch);
+                backend.affinity = service.affinity.unwrap_or_default().into();
+                plan.deadline = plan.deadline.into_iter().chain(standing.warmer_at).min();
                 if standing.serving {
                     backend.takes = Takes::New;
                 } else if service.protocol == Protocol::Udp && !standing.is_healthy() {
@@ -164,7 +179,7 @@ fn backend(record: &BackendRecord, facts: &Facts) -> Backend {
         mode,
         family: Family::of(endpoint.address),
         takes: if cut { Takes::Nothing } else { Takes::Existing },
-        shortcut: false,
-        mtu: path.mtu.into(),
+        mtu: path.mtu,
+        ..Backend::default()
     }
 }

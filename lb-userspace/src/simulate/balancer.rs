@@ -8,6 +8,8 @@ use crate::table::{Member, Rendering};
 
 /// What all the balancers of a service have in common.
 pub struct Tables {
+    /// See [`Field::draws`].
+    pub draws: usize,
     scheduler: Scheduler,
     weights: Vec<u32>,
     sums: Vec<u64>,
@@ -22,7 +24,7 @@ impl Tables {
             Some(*sum)
         });
         let slots = Rendering::of(scheduler).map(|it| it.render(members)).unwrap_or_default();
-        Self { scheduler, sums: sums.collect(), weights, slots }
+        Self { draws: schedule::DRAWS, scheduler, sums: sums.collect(), weights, slots }
     }
 }
 
@@ -81,6 +83,10 @@ impl Field for Balancer<'_> {
 
     fn owner(&self, slot: usize) -> Option<u32> {
         self.tables.slots.get(slot).map(|&owner| owner.into())
+    }
+
+    fn draws(&self) -> usize {
+        self.tables.draws
     }
 
     fn next_turn(&self) -> Option<usize> {

@@ -45,6 +45,9 @@ pub struct Options {
     /// Refresh the balancers' counts only this often, in mean service times
     #[arg(long, value_name = "TIMES", default_value_t = 0.0, value_parser = within(0.0..=1000.0))]
     pub(super) stale: f64,
+    /// Let the two choices fall on one backend, as textbook models do and Weir does not
+    #[arg(long)]
+    pub(super) independent: bool,
     /// How many requests each scheduler gets
     #[arg(long, value_name = "N", default_value_t = 500_000)]
     #[arg(value_parser = value_parser!(u32).range(1000..=50_000_000))]
@@ -55,7 +58,7 @@ pub struct Options {
     /// Compare the subsetting rules instead
     #[arg(long, conflicts_with_all = [
         "config", "service", "backends", "load", "speeds", "hash", "clients", "zipf", "balancers",
-        "stale", "requests",
+        "stale", "independent", "requests",
     ])]
     pub(super) subsets: bool,
     /// With --subsets, how many backends each frontend gets

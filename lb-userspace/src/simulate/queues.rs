@@ -43,7 +43,10 @@ struct Departure {
 /// Tells `observe` of each request, in order of arrival. All schedulers get the same requests.
 pub fn play(scenario: &Scenario, scheduler: Scheduler, mut observe: impl FnMut(Request)) {
     let members: Vec<_> = scenario.backends.iter().map(Backend::member).collect();
-    let tables = Tables::new(scheduler, &members);
+    let mut tables = Tables::new(scheduler, &members);
+    if scenario.independent {
+        tables.draws = 1;
+    }
     let mut balancers: Vec<_> = (0..scenario.balancers).map(|_| Balancer::new(&tables)).collect();
     let period = |at: f64| (scenario.stale > 0.0).then(|| (at / scenario.stale).floor().to_bits());
     let (keys, rate) = (Keys::new(scenario), scenario.load * scenario.capacity());

@@ -24,6 +24,7 @@ pub struct Scenario {
     pub clients: Option<Clients>,
     pub balancers: usize,
     pub stale: f64,
+    pub independent: bool,
     pub requests: usize,
     pub seed: u64,
 }
@@ -77,6 +78,7 @@ impl Scenario {
             }),
             balancers: options.balancers.into(),
             stale: options.stale,
+            independent: options.independent,
             requests: options.requests as usize,
             seed: options.seed,
         })

@@ -1,15 +1,12 @@
 //! Which backend a flow has, and for how long.
 
-use std::{sync::Barrier, thread};
+use std::sync::Barrier;
 
-use nix::{
-    sched::{CpuSet, sched_setaffinity},
-    unistd::Pid,
-};
 use weir_lab::{
     Family, Mode,
     frames::{ACK, FIN, Packet, RST, SYN, inspect},
     json,
+    process::on_both_cpus,
     rig::{Fate, Rig},
 };
 
@@ -162,10 +159,7 @@ fn a_failed_backends_slots_move_and_no_others() {
 fn two_cpus_that_start_the_same_flows_at_once_make_each_once() {
     const FLOWS: u16 = 10_000;
     let (rig, start) = (Rig::new(Mode::FullNat, Family::V4), Barrier::new(2));
-    let send = |cpu| {
-        let mut only = CpuSet::new();
-        only.set(cpu).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &only).expect("this test needs two CPUs");
+    let send = |_| {
         let frames: Vec<_> = (1..=FLOWS)
             .map(|port| Packet::udp(Rig::client(Family::V4, port), Rig::vip(Family::V4)).frame())
             .collect();
@@ -180,9 +174,7 @@ fn two_cpus_that_start_the_same_flows_at_once_make_each_once() {
         });
         rig.weir.namespace.enter(|| batches.collect::<Vec<_>>())
     };
-    let [one, other] = thread::scope(|scope| {
-        [0, 1].map(|cpu| scope.spawn(move || send(cpu))).map(|thread| thread.join().unwrap())
-    });
+    let [one, other] = on_both_cpus(send);
     assert!(one == other && one.iter().all(Option::is_some));
     assert_eq!(rig.weir.status()["tables"][1]["flows"], FLOWS);
 }

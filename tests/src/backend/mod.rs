@@ -78,6 +78,12 @@ impl Server {
         self.process = None;
     }
 
+    /// Makes every HTTP answer take this long.
+    pub fn set_delay(&self, milliseconds: u32) {
+        fs::write(self.sick_note.with_extension("delay"), milliseconds.to_string())
+            .expect("the temporary folder has room");
+    }
+
     pub fn set_sick(&self, sick: bool) {
         if sick {
             fs::write(&self.sick_note, "").expect("the temporary folder has room");

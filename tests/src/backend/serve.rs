@@ -18,7 +18,7 @@ use super::{HEALTH_PORT, OTHER_PORT, PORT, pattern, unwrap};
 #[derive(Debug, clap::Args)]
 pub struct Options {
     name: String,
-    /// The health check fails while this file exists
+    /// The health check fails while this file exists. One beside it, ending in .delay, slows HTTP down
     sick_note: PathBuf,
     /// Unwrap tunnels in this process
     #[arg(long)]
@@ -107,6 +107,12 @@ async fn converse(mut stream: TcpStream, peer: SocketAddr, options: &Options) ->
             writer.write_all(&block[..block.len().min(length - sent)]).await?;
         }
         return Ok(());
+    }
+    if let Some(milliseconds) = std::fs::read_to_string(options.sick_note.with_extension("delay"))
+        .ok()
+        .and_then(|it| it.parse().ok())
+    {
+        tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await;
     }
     let status = if path == "/healthz" && options.sick_note.exists() {
         "503 Service Unavailable"

@@ -171,6 +171,14 @@ impl Lab {
         self.weir.wait_for_health("web", backend.address, health);
     }
 
+    /// Why a backend of `web` is in its state.
+    pub fn reason(&self, name: &str) -> String {
+        self.weir.backend("web", self.backend(name).address)["reason"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    }
+
     /// Sets every service's backends by name, without reloading.
     pub fn use_backends(&mut self, names: &str) {
         let addresses: Vec<_> =

@@ -200,7 +200,7 @@ pub fn backend(setup: Setup, switch: &Namespace, backend: &Namespace, index: u8)
             .concat();
     }
     if setup.is_tunnel() && setup.kernel_tunnels {
-        script += "link set tunl0 up\nlink set sit0 up\nlink set ip6tnl0 type ip6tnl mode any\nlink set ip6tnl0 up\n";
+        script += "link set tunl0 up\nlink set sit0 up\nlink add tunnel6 up type ip6tnl mode any external\n";
         script += if setup.backend_family == Family::V4 {
             "fou add port 6080 gue\n"
         } else {

@@ -22,9 +22,10 @@ fn random_and_hashed_dispatch_make_each_backend_an_mm1_queue() {
 
 #[test]
 fn two_choices_approach_the_supermarket_models_limit() {
-    // Ten backends take 3.11 if the two candidates may be the same one. Here they differ.
-    for (backends, mean) in [(10, 2.975), (100, 2.66), (1000, 2.614)] {
-        let line = format!("--backends {backends} --load 0.9 --requests 3000000");
+    // In a small pool it pays that Weir's two candidates differ.
+    for (pool, mean) in [("10 --independent", 3.11), ("10", 2.975), ("100", 2.66), ("1000", 2.614)]
+    {
+        let line = format!("--backends {pool} --load 0.9 --requests 3000000");
         assert_within_3_percent(measure(&scenario(&line), TwoChoices).mean, mean);
     }
 }

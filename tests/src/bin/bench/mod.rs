@@ -1,8 +1,10 @@
 //! `cargo xtask bench`. `docs/performance.md` describes the method.
 
 mod control;
+mod health;
 mod memory;
 mod packets;
+mod requests;
 mod table;
 mod traffic;
 
@@ -23,9 +25,13 @@ enum Section {
     Table,
     /// The daemon's commands, on large configs
     Control,
+    /// The cost of each scheduler's choice, and real requests to unequal backends
+    Schedulers,
+    /// The cost of probing, and the time from a verdict to a changed table
+    Health,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// What to measure. The default is everything
     sections: Vec<Section>,
@@ -62,6 +68,8 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Workloads => packets::workloads(options, &peers)?,
             Section::Memory => memory::run()?,
             Section::Table => table::run(),
+            Section::Schedulers => packets::choices(options).and_then(|()| requests::run())?,
+            Section::Health => health::run()?,
             Section::Control => control::run()?,
         }
     }

@@ -5,15 +5,12 @@ use std::{sync::Barrier, thread};
 use anyhow::{Result, ensure};
 use aya::programs::Xdp;
 use lb_common::{driver::Step, flow::Kind};
-use nix::{
-    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
-    unistd::Pid,
-};
 use weir_lab::{
     Family, Mode,
     driver::{Driver, Template},
     frames::{ACK, FIN, SYN},
     json,
+    process::{on_both_cpus, pin},
     rig::Fate,
     wait::pause,
 };
@@ -41,21 +38,18 @@ impl<'a> Load<'a> {
     }
 }
 
-/// Keeps the thread on the nth last CPU that it may use.
-fn pin(nth: usize, allowed: &CpuSet) -> Result<()> {
-    let cpu = (0..CpuSet::count()).rev().filter(|&cpu| allowed.is_set(cpu) == Ok(true)).nth(nth);
-    let mut only = CpuSet::new();
-    only.set(cpu.ok_or_else(|| anyhow::anyhow!("this needs two CPUs"))?)?;
-    Ok(sched_setaffinity(Pid::from_raw(0), &only)?)
-}
-
 /// Runs `work` in the subject's namespace, on one CPU.
-fn inside<T>(subject: &mut Subject, work: impl FnOnce(&mut Subject) -> Result<T>) -> Result<T> {
-    let (allowed, namespace) =
-        (sched_getaffinity(Pid::from_raw(0))?, subject.rig.weir.namespace.clone());
-    pin(0, &allowed)?;
-    let outcome = namespace.enter(|| work(subject));
-    sched_setaffinity(Pid::from_raw(0), &allowed)?;
+fn inside<T: Send>(
+    subject: &mut Subject,
+    work: impl FnOnce(&mut Subject) -> Result<T> + Send,
+) -> Result<T> {
+    let namespace = subject.rig.weir.namespace.clone();
+    let pinned = || {
+        pin(0);
+        namespace.enter(|| work(subject))
+    };
+    let outcome = thread::scope(|scope| scope.spawn(pinned).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     subject.check_clean()?;
     outcome
 }
@@ -334,35 +328,22 @@ fn two_cpus(options: &Options) -> Result<()> {
     let flows = Flows::tcp(Family::V4);
     let mut subject = Subject::new(Mode::Ipip, Subject::config(Mode::Ipip, Family::V4))?;
     inside(&mut subject, |subject| subject.open(flows, 0..2 * EACH))?;
-    let (allowed, template, rig) =
-        (sched_getaffinity(Pid::from_raw(0))?, subject.requests(flows), &subject.rig);
+    let (template, rig) = (subject.requests(flows), &subject.rig);
 
-    let rate = |cpus: u32| -> Result<f64> {
-        let start = Barrier::new(cpus as usize);
-        let send = |cpu: u32| -> Result<f64> {
+    let rate = |cpus: usize| -> Result<f64> {
+        let start = Barrier::new(2);
+        let send = |cpu: usize| -> Result<f64> {
             let mut driver = Driver::load()?;
             driver.set_script(&shuffled(
                 EACH,
-                |number| flows.step(cpu * EACH + number, ACK),
+                |number| flows.step(cpu as u32 * EACH + number, ACK),
                 uniform,
             ));
-            let pinned = pin(cpu as usize, &allowed);
             start.wait();
-            pinned?;
-            Ok(1e3
-                / rig
-                    .weir
-                    .namespace
-                    .enter(|| driver.send(rig.program(), &template, 4 * options.packets))?
-                    .nanoseconds)
+            let send = || driver.send(rig.program(), &template, 4 * options.packets);
+            Ok(if cpu < cpus { 1e3 / rig.weir.namespace.enter(send)?.nanoseconds } else { 0.0 })
         };
-        thread::scope(|scope| {
-            let threads: Vec<_> = (0..cpus).map(|cpu| scope.spawn(move || send(cpu))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("the thread does not panic"))
-                .sum()
-        })
+        on_both_cpus(send).into_iter().sum()
     };
     let rounds: Vec<_> =
         (0..options.rounds).map(|_| Ok([rate(1)?, rate(2)?])).collect::<Result<_>>()?;
@@ -372,4 +353,54 @@ fn two_cpus(options: &Options) -> Result<()> {
         two / one
     );
     subject.check_clean()
+}
+
+/// What a SYN costs under each scheduler, in a small pool and a large one.
+pub fn choices(options: &Options) -> Result<()> {
+    let flows = Flows::tcp(Family::V4);
+    let script: Vec<_> = (0..8192).map(|number| flows.step(number, SYN)).collect();
+    let mut rows = Vec::new();
+    for scheduler in [
+        "maglev",
+        "ring",
+        "round-robin",
+        "random",
+        "least-connections",
+        "two-choices",
+        "idle-first",
+    ] {
+        let cost = |backends: u32| {
+            let backends: Vec<_> =
+                (0..backends).map(|n| std::net::Ipv4Addr::from(0x0a40_0001 + n)).collect();
+            let service = json!({"name": "web", "vip": "198.51.100.1", "port": 80, "mode": "ipip", "scheduler": scheduler, "health": "none", "backends": backends});
+            inside(
+                &mut Subject::new(
+                    Mode::Ipip,
+                    json!({"interfaces": ["eth0"], "services": [service]}),
+                )?,
+                |subject| {
+                    let load =
+                        Load { stride: 0x9e37_79b9, ..Load::of(subject.requests(flows), &script) };
+                    Ok(format!(
+                        "{:.0}",
+                        measure(
+                            subject,
+                            &[],
+                            &load,
+                            &Options { packets: options.packets / 10, ..options.clone() }
+                        )?
+                        .0
+                    ))
+                },
+            )
+        };
+        rows.push(vec![scheduler.to_owned(), cost(64)?, cost(4000)?]);
+    }
+    print(
+        "Nanoseconds for a SYN in ipip, with the choice of its backend.",
+        &strings(["Scheduler", "64 backends", "4,000"]),
+        1,
+        rows,
+    );
+    Ok(())
 }

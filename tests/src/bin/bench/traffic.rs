@@ -1,9 +1,9 @@
 //! The benchmark's balancer, its peers, and their flows.
 
 use std::{
-    cell::RefCell,
     collections::HashMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -27,7 +27,7 @@ pub struct Peer {
     pub name: String,
     pub program: Xdp,
     /// How many flows of each kind it has been given.
-    opened: RefCell<HashMap<Flows, u32>>,
+    opened: Mutex<HashMap<Flows, u32>>,
 }
 
 impl Peer {
@@ -37,7 +37,7 @@ impl Peer {
             Ok(id) => rig::program(id).context("no XDP program has that id")?,
             Err(_) => Xdp::from_pin(place, XdpAttachType::Interface)?,
         };
-        Ok(Self { name: name.to_owned(), program, opened: RefCell::default() })
+        Ok(Self { name: name.to_owned(), program, opened: Mutex::default() })
     }
 }
 
@@ -155,7 +155,7 @@ impl Subject {
     /// Gives a peer the first `count` flows, slowly enough that it does not take them for a flood.
     pub fn open_for(&mut self, peer: &Peer, flows: Flows, count: u32) -> Result<()> {
         const BATCH: u32 = 50_000;
-        let mut opened = peer.opened.borrow_mut();
+        let mut opened = peer.opened.lock().expect("no holder panics");
         let opened = opened.entry(flows).or_default();
         for first in (*opened..count).step_by(BATCH as usize) {
             let numbers = first..count.min(first + BATCH);
