@@ -125,7 +125,7 @@ pub fn opaque(value: usize) -> usize {
         // SAFETY: it is a move. An empty template would be cheaper still, but the kernel refuses
         // line information for no instruction.
         unsafe {
-            core::arch::asm!("{} = {}", lateout(reg) copy, in(reg) value, options(pure, nomem, nostack))
+            core::arch::asm!("{} = {}", lateout(reg) copy, in(reg) value, options(pure, nomem, nostack));
         };
         copy
     };

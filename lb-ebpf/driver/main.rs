@@ -3,6 +3,8 @@
 
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_pass_by_value, reason = "aya gives a program its context so")]
+#![expect(clippy::cast_possible_wrap, reason = "helpers take changes of length as signed numbers")]
 #![feature(asm_experimental_arch)]
 
 #[expect(dead_code, reason = "the driver needs less of a frame than the balancer does")]

@@ -118,6 +118,6 @@ impl Exit {
             return Ok(Verdict::TRANSMIT);
         }
         // SAFETY: the helper checks its arguments.
-        Ok(Verdict::of_action(unsafe { bpf_redirect(self.link.ifindex, 0) } as u32))
+        Ok(Verdict::of_action(unsafe { bpf_redirect(self.link.ifindex, 0) }.cast_unsigned() as u32))
     }
 }

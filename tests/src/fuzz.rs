@@ -270,7 +270,7 @@ impl Maker {
                 0 => frame[random.usize(..headers)] ^= 1 << random.u8(..8),
                 1 => {
                     frame[random.usize(..headers)] =
-                        [0, 1, 6, 17, 43, 44, 58, 60, 255, random.u8(..)][random.usize(..10)]
+                        [0, 1, 6, 17, 43, 44, 58, 60, 255, random.u8(..)][random.usize(..10)];
                 }
                 2 => frame.truncate(random.usize(frame.len().min(54)..=frame.len())),
                 3 => frame.extend((0..random.u8(..20)).map(|_| random.u8(..))),

@@ -89,7 +89,7 @@ pub fn run(mode: Mode, options: Options) -> Result<Report> {
         drop(end);
         let recent = || {
             format!(
-                "after {} events, the last being {:?}",
+                "{mode:?}, after {} events, the last being {:?}",
                 history.len(),
                 &history[history.len().saturating_sub(4)..]
             )
@@ -168,14 +168,14 @@ impl<'a> Chaos<'a> {
         match event {
             Event::TakeOut(absence) => self.set_absence(index, absence, true),
             Event::BringBack => {
-                self.set_absence(index, self.absences[index].expect("it is out"), false)
+                self.set_absence(index, self.absences[index].expect("it is out"), false);
             }
             Weight => {
                 _ = self.weir.run(&format!(
                     "weight web {} {}",
                     self.backends[index].address,
                     self.random.u16(1..100)
-                ))
+                ));
             }
             Reload | Hangup | KillDuringReload => self.reload(event),
             Restart | Upgrade | Kill | KillDuringStart => self.restart(event),
@@ -192,10 +192,10 @@ impl<'a> Chaos<'a> {
                     "{} web {}",
                     if out { "drain" } else { "enable" },
                     backend.address
-                ))
+                ));
             }
             Absence::Weightless => {
-                _ = self.weir.run(&format!("weight web {} {}", backend.address, u8::from(!out)))
+                _ = self.weir.run(&format!("weight web {} {}", backend.address, u8::from(!out)));
             }
             Absence::Sick => {
                 backend.set_sick(out);

@@ -9,7 +9,7 @@ use lb_common::{
     settings::Features,
 };
 
-use super::track;
+use super::{carry, track};
 use crate::{
     case::Case,
     maps::{self, Registry},
@@ -40,6 +40,7 @@ pub fn recall(service: &Service, case: &mut Case) -> bool {
         .is_some_and(|it| it.takes == Takes::New && it.service == case.service);
     if !serves || table.has_expired(meta, case.now, &Registry) {
         track::remove(KIND as u32, affinity);
+        carry::forget(KIND, affinity);
         return false;
     }
     table.advance(&affinity.flow, case.now, |meta| Some(meta.state()));

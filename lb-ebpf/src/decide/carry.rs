@@ -1,7 +1,10 @@
 //! While the flow table changes size, a flow moves to the new one as soon as a packet needs it.
 //! The daemon moves the rest.
 
-use lb_common::flow::{Flow, Kind};
+use lb_common::{
+    flow::{Flow, Kind},
+    settings::Features,
+};
 
 use super::track::{self, kind_from};
 use crate::{
@@ -26,6 +29,14 @@ pub fn reply(case: &mut Case) -> bool {
 #[inline(always)]
 pub fn holds_rewritten(case: &mut Case) -> bool {
     find_sent(false.into(), case)
+}
+
+/// Removes the old copy of a flow that has ended, which would come back and take its successor's packets.
+#[inline(always)]
+pub fn forget(kind: Kind, case: &mut Case) {
+    if maps::uses(Features::CARRYING) && find(kind as u32, case) {
+        remove(kind as u32, case);
+    }
 }
 
 #[inline(always)]
@@ -64,5 +75,11 @@ subprogram! {
     weir_transplant: fn transplant(kind: u32; case: &mut Case) -> bool {
         let table = maps::flows(kind_from(kind), case.key.protocol);
         table.transplant(&case.reservation, &case.key, &case.flow, &Registry)
+    }
+}
+
+subprogram! {
+    weir_remove_old: fn remove(kind: u32; case: &mut Case) -> bool {
+        maps::previous_flows(kind_from(kind), case.key.protocol).remove(&case.flow, case.now, &Registry)
     }
 }

@@ -101,7 +101,7 @@ fn remember(state: State, case: &mut Case) -> bool {
                 &case.reservation,
                 state,
                 case.now,
-            )
+            );
         }
         Err(verdict) if verdict.is(Reason::FlowsFull) => maps::count(Pressure::Untracked),
         Err(_) => {}

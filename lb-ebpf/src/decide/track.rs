@@ -42,17 +42,15 @@ pub fn resume(kind: Kind, case: &mut Case) -> bool {
     if case.segment.flags.opens() && case.service == ServiceId::NONE {
         return false;
     }
-    let proceeds = proceed(kind as u32, case).is_some();
-    if !proceeds && remove(kind as u32, case) {
-        watch::change(
-            case.flow.meta.backend(),
-            case.key.protocol,
-            case.flow.meta.state(),
-            State::CLOSED,
-            case.now,
-        );
+    if proceed(kind as u32, case).is_some() {
+        return true;
     }
-    proceeds
+    let ended = case.flow.meta;
+    if remove(kind as u32, case) {
+        watch::change(ended.backend(), case.key.protocol, ended.state(), State::CLOSED, case.now);
+    }
+    carry::forget(kind, case);
+    false
 }
 
 subprogram! {

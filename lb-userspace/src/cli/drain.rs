@@ -47,13 +47,14 @@ async fn active(client: &Client, target: &Target) -> Result<u64> {
         address == wanted.address
             && (wanted.port.is_none() || port.is_none() || port == wanted.port)
     };
-    if let Some(backend) = backends.find(|backend| named(backend.address, backend.port)) {
-        ensure!(backend.admin != Admin::Enabled, "{wanted} has been enabled again");
-        return Ok(backend.active);
-    }
+    let configured = backends.find(|backend| named(backend.address, backend.port));
+    ensure!(
+        configured.is_none_or(|backend| backend.admin != Admin::Enabled),
+        "{wanted} has been enabled again"
+    );
     let retiring = status
         .retiring
         .iter()
         .filter(|it| it.service == target.service && named(it.address, it.port));
-    Ok(retiring.map(|it| it.active).sum())
+    Ok(configured.map_or(0, |backend| backend.active) + retiring.map(|it| it.active).sum::<u64>())
 }

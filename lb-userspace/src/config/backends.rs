@@ -35,7 +35,7 @@ pub fn backends(
         };
         match backend(&file, service) {
             Ok(backend) if seen.insert(backend.endpoint) => {
-                backends.push((backend, file.index.map(|index| index.0.0 as usize)))
+                backends.push((backend, file.index.map(|index| index.0.0 as usize)));
             }
             Ok(backend) => {
                 report.flag(
@@ -84,6 +84,8 @@ fn backend(file: &file::Backend, service: &Service) -> Result<Backend, (String, 
             format!("`{mode}` cannot change a packet's port, as {endpoint} needs"),
             "remove the port, or use `nat` or `full-nat`",
         ))
+    } else if service.snat.contains(&address) {
+        Err((format!("{address} is in `snat` too"), "give `snat` addresses of the balancer's"))
     } else if service.vips.contains(&address) {
         Err((format!("{address} is this service's VIP"), "give the backend's own address"))
     } else if !service.vips.is_empty()

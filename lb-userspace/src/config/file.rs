@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 use lb_common::{backend::Mode, net::Protocol, schedule::Scheduler, service::HashKey};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{
     Endpoint, Limits, PortRange, WhenAllDown, XdpMode,
@@ -53,11 +53,17 @@ pub struct Service {
     pub tracking: Key<Tracking>,
     pub timeouts: Option<Timeouts>,
     pub when_all_down: Key<WhenAllDown>,
+    #[serde(default, deserialize_with = "never_absent")]
     pub allow: Keys<IpNet>,
     pub deny: Keys<IpNet>,
     pub rate_limit: Key<Optional<Number<1, 10_000_000>>>,
     pub health: Option<Brief<Off, Health>>,
     pub backends: Option<List<Brief<Endpoint, Backend>>>,
+}
+
+/// A key with nothing after it must not mean "everyone", as it would if it counted as absent.
+fn never_absent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Keys<IpNet>, D::Error> {
+    Ok(Some(Option::deserialize(deserializer)?.unwrap_or(List(Vec::new()))))
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

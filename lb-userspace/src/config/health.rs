@@ -80,25 +80,25 @@ pub(super) fn health(
     }
     let method = method(&mut file, place, report);
     let unused = [
-        ("path", file.path.is_some()),
-        ("host", file.host.is_some()),
-        ("status", file.status.is_some()),
-        ("body", file.body.is_some()),
-        ("tls", file.tls.is_some()),
-        ("verify", file.verify.is_some()),
-        ("ca_file", file.ca_file.is_some()),
-        ("service", file.service.is_some()),
-        ("name", file.name.is_some()),
-        ("send", file.send.is_some()),
-        ("expect", file.expect.is_some()),
-        ("port", file.port.is_some() && method == Method::Ping),
+        ("path", file.path.is_some(), "http"),
+        ("host", file.host.is_some(), "http"),
+        ("status", file.status.is_some(), "http"),
+        ("body", file.body.is_some(), "http"),
+        ("tls", file.tls.is_some(), "grpc"),
+        ("verify", file.verify.is_some(), "https"),
+        ("ca_file", file.ca_file.is_some(), "https"),
+        ("service", file.service.is_some(), "grpc"),
+        ("name", file.name.is_some(), "dns"),
+        ("send", file.send.is_some(), "udp"),
+        ("expect", file.expect.is_some(), "udp"),
+        ("port", file.port.is_some() && method == Method::Ping, "tcp"),
     ];
     if !report.mentions(&place.key("type")) {
-        for (key, _) in unused.into_iter().filter(|(_, given)| *given) {
+        for (key, _, kind) in unused.into_iter().filter(|(_, given, _)| *given) {
             report.flag(
                 place.key(key),
                 format!("this check has no use for `{key}`"),
-                "remove it, or give the `type` that it belongs to",
+                format!("remove it, or use a type that has, such as `type: {kind}`"),
             );
         }
     }

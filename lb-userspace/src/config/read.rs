@@ -9,16 +9,19 @@ use super::{
     values::closest,
 };
 
+const DEEPEST: usize = 128;
 const QUOTE_IPV6: &str =
     "put quotes around an IPv6 address with a port, as in \"[2001:db8::1]:80\"";
 
 /// The document with its merges applied, or the line where it stops being YAML.
 pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
-    let document = serde_yaml::from_str::<Value>(text).and_then(|mut document| {
-        document.apply_merge()?;
-        Ok(document)
-    });
-    match document {
+    if let Some(line) = too_deep(text) {
+        return Err((
+            line,
+            Flaw::new(format!("brackets are nested more than {DEEPEST} deep"), "close them"),
+        ));
+    }
+    match serde_yaml::from_str(text).and_then(merged) {
         Ok(Value::Null) => {
             Err((1, Flaw::new("the file is empty", "give it `interfaces` and `services`")))
         }
@@ -28,6 +31,33 @@ pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
             Err(syntax_flaw(text, line, &error.to_string()))
         }
     }
+}
+
+/// The library's time grows with the square of this depth, before it comes to refuse it.
+fn too_deep(text: &str) -> Option<usize> {
+    let mut depth = 0_usize;
+    let position = text.bytes().position(|byte| {
+        depth = (depth + usize::from(b"[{".contains(&byte)))
+            .saturating_sub(usize::from(b"]}".contains(&byte)));
+        depth > DEEPEST
+    })?;
+    Some(text[..position].lines().count().max(1))
+}
+
+fn merged(mut document: Value) -> serde_yaml::Result<Value> {
+    fn has_merge(value: &Value) -> bool {
+        value.get("<<").is_some()
+            || value.as_mapping().is_some_and(|mapping| mapping.values().any(has_merge))
+            || value.as_sequence().is_some_and(|items| items.iter().any(has_merge))
+    }
+    // Each round applies one level, and what is merged in may have a merge of its own.
+    while has_merge(&document) {
+        document.apply_merge()?;
+    }
+    if let Some(top) = document.as_mapping_mut() {
+        top.retain(|key, _| !key.as_str().is_some_and(|key| key.starts_with("x-")));
+    }
+    Ok(document)
 }
 
 fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {

@@ -38,7 +38,7 @@ fn the_smallest_file_gets_the_documented_defaults() {
 
 #[test]
 fn a_file_as_people_save_and_type_it_means_the_same() {
-    let merged = "interfaces: eth0\nservices:\n  - <<: &shared {port: 80, mode: nat}\n    name: web\n    vip: [198.51.100.1]\n    backends:\n      - 10.0.0.11:80\n      - {address: 10.0.0.12, port: '8080'}\n";
+    let merged = "interfaces: eth0\nx-base: &base {port: 80, mode: dsr}\nx-tier: &tier {<<: *base, mode: nat}\nservices:\n  - <<: *tier\n    name: web\n    vip: [198.51.100.1]\n    backends:\n      - 10.0.0.11:80\n      - {address: 10.0.0.12, port: '8080'}\n";
     let variants = [
         format!("\u{feff}{PLAIN}"),
         PLAIN.replace('\n', "\r\n"),
@@ -46,7 +46,9 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
         PLAIN.replace("nat", "NAT") + "    protocol: TCP\n    health:\n",
         merged.to_owned(),
     ];
-    variants.iter().for_each(|text| assert_eq!(parse(text), parse(PLAIN), "{text}"));
+    for text in variants {
+        assert_eq!(parse(&text), parse(PLAIN), "{text}");
+    }
 }
 
 #[test]
@@ -103,7 +105,7 @@ fn each_flaw_is_named_with_its_line_and_its_mend() {
         (
             "nat",
             "nat\n    health:\n      path: /up",
-            "f:8: a `tcp` check has no path",
+            "f:8: this check has no use for `path`",
             "`type: http`",
         ),
         (
@@ -112,6 +114,26 @@ fn each_flaw_is_named_with_its_line_and_its_mend() {
             "f:7: 10.0.0.5/24 has bits set",
             "10.0.0.0/24 for the network",
         ),
+        (
+            "nat",
+            "nat\n    allow:\n    # - 10.0.0.0/8",
+            "f:7: `allow` has no IPv4 network",
+            "add one",
+        ),
+        (
+            "nat",
+            "full-nat\n    snat: 10.0.0.11",
+            "f:8: 10.0.0.11 is in `snat` too",
+            "the balancer's",
+        ),
+        ("nat", "nat\n    adaptive: true", "f:7: `adaptive` follows the load", "`agent: "),
+        (
+            "nat",
+            "nat\n    subset: {size: 1, index: 0}",
+            "f:8: `rocksteadier` needs numbered",
+            "from 0 to 1",
+        ),
+        ("[eth0]", &"[".repeat(100_000), "f:1: brackets are nested", "close them"),
         ("nat", "nat\n    allow: ['::/0']", "f:7: `allow` has no IPv4 network", "add one"),
         (
             "[eth0]",

@@ -169,8 +169,10 @@ impl<const LEAST: u64, const MOST: u64> Parse for Number<LEAST, MOST> {
     fn parse(text: &str) -> Result<Self, Flaw> {
         let mend = || format!("write a whole number from {LEAST} to {MOST}, in digits alone");
         match text.replace('_', "").parse::<i128>() {
-            Ok(number) if (LEAST.into()..=MOST.into()).contains(&number) => Ok(Self(number as u64)),
-            Ok(number) => Err(Flaw::new(format!("{number} is out of range"), mend())),
+            Ok(number) => match u64::try_from(number) {
+                Ok(number) if (LEAST..=MOST).contains(&number) => Ok(Self(number)),
+                _ => Err(Flaw::new(format!("{number} is out of range"), mend())),
+            },
             Err(_) => Err(Flaw::new(format!("{text:?} is not a whole number"), mend())),
         }
     }

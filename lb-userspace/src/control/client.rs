@@ -31,7 +31,8 @@ impl Client {
         let stream = UnixStream::connect(&self.0).await.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("only root may use {socket}; run this with sudo"),
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-                anyhow!("no daemon listens on {socket}; start one with `weir run`, or give its --state-dir")
+                anyhow!("no daemon listens on {socket}; start one with `weir run`, or give its --state-dir. \
+                     If one ran before, forwarding goes on without health checks until `weir detach`")
             }
             _ => anyhow!("cannot connect to {socket}: {error}"),
         })?;

@@ -104,7 +104,12 @@ pub struct FlowTable {
 impl Status {
     pub fn new(snapshot: &Snapshot) -> Self {
         let Snapshot { config, plan, ledger, topology, store, attachment, now } = snapshot;
-        let census = Census::take(store, plan, *now);
+        let mut census = Census::take(store, plan, *now);
+        for (id, successor) in
+            ledger.backends.iter().filter_map(|(id, record)| Some((id, record.successor?)))
+        {
+            census.active[successor.0 as usize] += census.active[id.0 as usize];
+        }
         let interface = |name: &String| match topology.device_named(name) {
             Some(_) => Interface {
                 name: name.clone(),
@@ -137,7 +142,7 @@ impl Status {
             else {
                 return None;
             };
-            let config::Endpoint { address, port } = record.identity.endpoint;
+            let (address, port) = (record.identity.endpoint.address, record.port);
             Some(Retiring {
                 service: record.identity.service.to_string(),
                 address,

@@ -193,6 +193,7 @@ impl Balancer {
     }
 
     pub fn switch_to(&mut self, candidate: Candidate, prepared: Result<()>) -> Result<()> {
+        journal::foreign_sources(&candidate.config, &self.topology);
         let outcome = candidate
             .check_interfaces(&self.topology)
             .and(prepared)

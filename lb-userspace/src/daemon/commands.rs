@@ -5,22 +5,40 @@ use lb_common::ids::BackendId;
 use super::balancer::{Balancer, InForce};
 use crate::{
     clock::Moment,
+    config::Endpoint,
     control::{Action, Command, Failure, Target},
     kernel::Sweep,
-    ledger::{Admin, Unused},
+    ledger::{Admin, BackendRecord, Tenure, Unused},
 };
 
 impl Balancer {
     pub fn obey(&mut self, Command { target, action }: &Command) -> Result<(), Failure> {
         let in_force =
             self.in_force.as_ref().ok_or_else(|| Failure::internal("the daemon is not ready"))?;
-        let id = find(in_force, target)?;
+        let retiring = || {
+            self.ledger
+                .backends
+                .iter()
+                .filter(|(_, record)| is_retiring(record, target))
+                .map(|(&id, _)| id)
+                .collect::<Vec<_>>()
+        };
+        // A backend that has left the file can still be waited for, or cut off.
+        let ids = match (find(in_force, target), action) {
+            (Ok(id), _) => [vec![id], retiring()].concat(),
+            (Err(_), Action::Set(Admin::Draining | Admin::Disabled)) if !retiring().is_empty() => {
+                retiring()
+            }
+            (Err(failure), _) => return Err(failure),
+        };
         let outcome = self.amend(|ledger| {
-            ledger.backends.entry(id).and_modify(|record| match *action {
-                Action::Set(admin) if admin == record.admin => {}
-                Action::Set(admin) => (record.admin, record.joined) = (admin, Moment::now()),
-                Action::Weight(weight) => record.weight_override = Some(weight),
-            });
+            for id in ids {
+                ledger.backends.entry(id).and_modify(|record| match *action {
+                    Action::Set(admin) if admin == record.admin => {}
+                    Action::Set(admin) => (record.admin, record.joined) = (admin, Moment::now()),
+                    Action::Weight(weight) => record.weight_override = Some(weight),
+                });
+            }
         });
         outcome.map_err(|error| Failure::from(&error))?;
         log::info!("{}: {} {action}", target.service, target.backend);
@@ -35,6 +53,16 @@ impl Balancer {
         }
         Ok(())
     }
+}
+
+fn is_retiring(record: &BackendRecord, target: &Target) -> bool {
+    let Endpoint { address, .. } = record.identity.endpoint;
+    let named = |name: Endpoint| {
+        name.address == address && (name.port.is_none() || name.port == record.port)
+    };
+    matches!(record.tenure, Tenure::Retiring { .. })
+        && *record.identity.service == target.service
+        && target.backend.parse().is_ok_and(named)
 }
 
 fn find(InForce { config, plan }: &InForce, target: &Target) -> Result<BackendId, Failure> {

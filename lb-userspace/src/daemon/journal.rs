@@ -1,9 +1,9 @@
 //! Telling the log what a new plan has changed.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use super::balancer::InForce;
-use crate::kernel::Attachment;
+use crate::{config::Config, kernel::Attachment, network::Topology};
 
 pub fn interfaces(
     old: Option<&InForce>,
@@ -33,13 +33,14 @@ pub fn interfaces(
 }
 
 pub fn backends(old: Option<&InForce>, new: &InForce) {
+    let same_config = old.is_some_and(|old| Arc::ptr_eq(&old.config, &new.config));
     let before: HashMap<_, _> = old
         .iter()
         .flat_map(|old| old.plan.standings.iter().flatten())
         .map(|it| (it.id, it))
         .collect();
     for (service, standings) in new.config.services.iter().zip(&new.plan.standings) {
-        let mut was_serving = false;
+        let mut was_serving = standings.is_empty() && !same_config;
         for (backend, standing) in service.backends.iter().zip(standings) {
             let before = before.get(&standing.id);
             was_serving |= before.is_none_or(|before| before.serving);
@@ -53,6 +54,20 @@ pub fn backends(old: Option<&InForce>, new: &InForce) {
         }
         if was_serving && !standings.iter().any(|standing| standing.serving) {
             log::warn!("{}: no backend takes new connections, so they are rejected", service.name);
+        }
+    }
+}
+
+/// Nothing else would tell of replies that never come, since probes leave from another address.
+pub fn foreign_sources(config: &Config, topology: &Topology) {
+    for service in &config.services {
+        if let Some(source) =
+            service.snat.iter().find(|source| !topology.own_addresses.contains(source))
+        {
+            log::warn!(
+                "{}: this host does not have the `snat` address {source}, so the backends' network must route it here",
+                service.name
+            );
         }
     }
 }

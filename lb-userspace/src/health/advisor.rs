@@ -7,7 +7,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::TcpStream,
     sync::mpsc,
-    time::{Instant, sleep_until, timeout},
+    time::{sleep_until, timeout},
 };
 
 use super::{News, Report};
@@ -58,7 +58,7 @@ impl Advisor {
 
     /// An agent that cannot be reached changes nothing.
     pub(super) async fn poll(self, mut heard: Heard, reports: mpsc::UnboundedSender<Report>) {
-        let mut due = Instant::now() + self.interval / 2 + self.interval.mul_f64(fastrand::f64());
+        let mut due = super::first_due(self.interval);
         let (mut complained_of, mut reachable) = (Vec::new(), true);
         loop {
             match timeout(TIMEOUT, self.ask())
@@ -73,13 +73,13 @@ impl Advisor {
                     (complained_of, reachable) = (unknown, true);
                 }
                 Err(error) if std::mem::take(&mut reachable) => {
-                    log::warn!("cannot reach the agent at {}: {}", self.address, error.kind())
+                    log::warn!("cannot reach the agent at {}: {}", self.address, error.kind());
                 }
                 Err(_) => {}
             }
             _ = reports.send(Report::Advice(self, heard.clone()));
             sleep_until(due).await;
-            due = (due + self.interval).max(Instant::now());
+            due = super::next_due(due, self.interval);
         }
     }
 

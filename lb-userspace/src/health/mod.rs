@@ -11,7 +11,7 @@ mod verdict;
 use std::{
     collections::{HashMap, HashSet},
     hash::Hash,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -20,7 +20,7 @@ use anyhow::Result;
 pub use probe::Probe;
 use probe::{Prober, Pulse};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::mpsc, task::AbortHandle};
+use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
 pub use verdict::Verdict;
 
 use crate::{agent::State, config::Service, kernel::Diversions};
@@ -74,6 +74,23 @@ pub struct Monitor {
     probes: HashMap<Probe, (Arc<Pulse>, Task)>,
     advisors: HashMap<Advisor, Task>,
     reports: mpsc::UnboundedSender<Report>,
+}
+
+/// When a task that runs now is next due. Tasks spread over the interval, in a few batches: waking
+/// for each one alone costs more than its probe does.
+fn first_due(interval: Duration) -> Instant {
+    const BATCHES: u32 = 25;
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let step = interval / BATCHES;
+    let next_batch = (EPOCH.elapsed().as_nanos() / step.as_nanos() + 1) * step.as_nanos();
+    *EPOCH
+        + Duration::from_nanos(next_batch as u64)
+        + step * (BATCHES / 2 + fastrand::u32(..BATCHES))
+}
+
+/// Skips the turns that a slow probe has missed, and so stays in its batch.
+fn next_due(due: Instant, interval: Duration) -> Instant {
+    due + interval * (due.elapsed().as_nanos() / interval.as_nanos() + 1) as u32
 }
 
 /// Drops what is no longer `wanted`, and returns what is wanted and not yet running.
@@ -134,14 +151,14 @@ impl Monitor {
         for probe in prune(probes, &mut self.probes, &mut self.verdicts) {
             let (pulse, up) =
                 (Arc::<Pulse>::default(), self.verdicts.get(&probe).map(|verdict| verdict.up));
-            let prober = Prober {
+            let work = Prober {
                 tls: connectors.get(&probe.check.method)?,
                 probe: probe.clone(),
                 diversions: diversions.clone(),
             };
             self.probes.insert(
                 probe,
-                (pulse.clone(), Task::spawn(prober.repeat(up, pulse, self.reports.clone()))),
+                (pulse.clone(), Task::spawn(work.repeat(up, pulse, self.reports.clone()))),
             );
         }
         Ok(())

@@ -113,8 +113,7 @@ impl Prober {
     ) {
         let Check { interval, rise, fall, .. } = *self.probe.check;
         let mut judge = Judge::new(up, rise, fall);
-        // The first probe goes at once. After it, each task keeps to its own moment in the interval.
-        let mut due = Instant::now() + interval / 2 + interval.mul_f64(fastrand::f64());
+        let mut due = super::first_due(interval);
         let (mut burst, mut calm_until) = (1, Instant::now());
         loop {
             let attempt = async |delay: Duration| {
@@ -128,7 +127,7 @@ impl Prober {
                 (0..burst).map(|number| attempt(STAGGER * number)).collect();
             while let Some(result) = attempts.next().await {
                 let Ok((outcome, time)) = result.inspect_err(|error| {
-                    log::debug!("cannot probe {}: {error}", self.probe.address)
+                    log::debug!("cannot probe {}: {error}", self.probe.address);
                 }) else {
                     break;
                 };
@@ -148,7 +147,7 @@ impl Prober {
 
             burst = tokio::select! {
                 () = sleep_until(due) => {
-                    due = (due + interval).max(Instant::now());
+                    due = super::next_due(due, interval);
                     1
                 }
                 () = pulse.hurried(calm_until) => {

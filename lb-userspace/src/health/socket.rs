@@ -82,7 +82,7 @@ impl Line {
                 padding: [0; 3],
             };
             diverted = Some(diversions.divert(
-                diversion::key(family, i32::from(protocol) as u8, Port::new(id)),
+                diversion::key(family, i32::from(protocol).cast_unsigned() as u8, Port::new(id)),
                 diversion,
             )?);
         }

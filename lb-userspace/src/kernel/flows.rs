@@ -120,7 +120,8 @@ impl Sweep {
                 let dead = table.has_expired(flow.meta, now, plan)
                     || !(key.is_affinity()
                         || vip.is_some_and(|vip| is_served(vip, &key, &flow, plan)));
-                if !(dead && table.remove(&flow, now, plan)) && !self.unused.is_empty() {
+                let stays = !(dead && table.remove(&flow, now, plan));
+                if stays && !self.unused.is_empty() {
                     self.unused.backends.remove(&flow.meta.backend());
                     self.unused.addresses.remove(&key.vip);
                     self.unused.addresses.remove(&flow.translation.source());

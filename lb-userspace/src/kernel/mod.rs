@@ -78,7 +78,7 @@ impl Kernel {
         if self.steer(plan, |running| running.blueprint == plan.blueprint) {
             return Ok(());
         }
-        self.replace(plan, self.store.layout.clone())?;
+        self.replace(plan, &self.store.layout.clone())?;
         while self.store.layout.previous_flows.is_some() {
             let lost = flows::carry(&self.store, plan, || self.now().unwrap_or_default());
             if lost > 0 {
@@ -86,7 +86,7 @@ impl Kernel {
             }
             let mut carried = self.store.layout.clone();
             carried.previous_flows = None;
-            if let Err(error) = self.replace(plan, carried) {
+            if let Err(error) = self.replace(plan, &carried) {
                 log::warn!("the old flow table stays in memory for now: {error:#}");
                 break;
             }
@@ -106,7 +106,7 @@ impl Kernel {
         self.steer(plan, |_| true)
     }
 
-    fn replace(&mut self, plan: &Plan, from: Layout) -> Result<()> {
+    fn replace(&mut self, plan: &Plan, from: &Layout) -> Result<()> {
         let outcome =
             self.try_replace(plan, from.towards(plan.blueprint.flows, plan.backends.len()));
         let keep = self.running.as_ref().map(|running| &running.program.stages_pin);

@@ -26,7 +26,7 @@ fn ethtool(interface: &str, command: u32, flags: u32) -> io::Result<u32> {
     request.ifr_name[..libc::IFNAMSIZ - 1]
         .iter_mut()
         .zip(interface.bytes())
-        .for_each(|(place, byte)| *place = byte as libc::c_char);
+        .for_each(|(place, byte)| *place = bytemuck::cast(byte));
     // SAFETY: both commands take a pointer to two words, which outlive the call.
     nix::errno::Errno::result(unsafe {
         libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request)

@@ -150,7 +150,7 @@ fn device(message: LinkMessage) -> Device {
             LinkAttribute::Address(octets)
                 if message.header.link_layer_type == LinkLayerType::Ether =>
             {
-                device.mac = mac(&octets)
+                device.mac = mac(&octets);
             }
             LinkAttribute::Controller(index) => device.controller = Some(index),
             LinkAttribute::Link(index) => parent = Some(index),
@@ -165,7 +165,7 @@ fn device(message: LinkMessage) -> Device {
                     .filter_map(
                         |setting| if let InfoVlan::Id(id) = setting { Some(id) } else { None },
                     )
-                    .last();
+                    .next_back();
             }
             _ => {}
         }
@@ -187,10 +187,10 @@ fn route(destination: IpAddr, message: RouteMessage) -> Route {
         match attribute {
             RouteAttribute::Oif(ifindex) => route.next_hop.ifindex = ifindex,
             RouteAttribute::Gateway(gateway) => {
-                route.next_hop.address = ip(gateway).unwrap_or(destination)
+                route.next_hop.address = ip(gateway).unwrap_or(destination);
             }
             RouteAttribute::Via(RouteVia::Inet6(gateway)) => {
-                route.next_hop.address = gateway.into()
+                route.next_hop.address = gateway.into();
             }
             RouteAttribute::PrefSource(source) => route.source = ip(source),
             RouteAttribute::Metrics(metrics) => {
@@ -209,10 +209,10 @@ fn neighbour(message: &NeighbourMessage) -> Option<(NextHop, Entry)> {
     for attribute in &message.attributes {
         match attribute {
             NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
-                address = Some(IpAddr::from(*ip))
+                address = Some(IpAddr::from(*ip));
             }
             NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => {
-                address = Some(IpAddr::from(*ip))
+                address = Some(IpAddr::from(*ip));
             }
             NeighbourAttribute::LinkLayerAddress(octets) => known = mac(octets),
             _ => {}

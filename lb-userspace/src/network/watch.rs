@@ -136,8 +136,9 @@ impl Watcher {
             let parent = topology.devices.get(&hop.ifindex).and_then(|device| device.vlan);
             listed(&hop.ifindex) || parent.is_some_and(|(parent, _)| listed(&parent))
         };
-        let routed = topology.routes.values().flatten().map(|route| route.next_hop);
-        let hops: BTreeSet<_> = routed.chain(topology.default_gateways.iter().copied()).collect();
+        let next_hops = topology.routes.values().flatten().map(|route| route.next_hop);
+        let hops: BTreeSet<_> =
+            next_hops.chain(topology.default_gateways.iter().copied()).collect();
         let (ours, foreign): (BTreeSet<_>, BTreeSet<_>) = hops.into_iter().partition(ours);
         topology.neighbours.retain(|hop, _| ours.contains(hop));
         topology
@@ -161,7 +162,7 @@ impl Watcher {
         let before = *neighbour;
         match entry {
             Entry::Learned(mac) | Entry::Fixed(mac) => {
-                (*neighbour, *failures) = (Neighbour { mac: Some(mac), silent: false }, 0)
+                (*neighbour, *failures) = (Neighbour { mac: Some(mac), silent: false }, 0);
             }
             // A first failure may only mean that its old MAC address is wrong.
             Entry::Failed => {

@@ -7,7 +7,7 @@ use lb_common::{
     backend::Watch,
     directory::Entry,
     flow::{Geometry, Kind, Needs},
-    hash::{Seed, mix},
+    hash::Seed,
     ids::{AddressId, ServiceId},
     link::{Arrival, Link},
     net::{Family, Protocol},
@@ -83,9 +83,7 @@ impl Blueprint {
         if service.watch() != Watch::Nothing {
             self.turn_on(Features::GAUGES);
         }
-        let affinity = service.affinity.map_or(0, |_| {
-            service.name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))) as u32 | 1
-        });
+        let affinity = service.affinity.map_or(0, |_| facts.ledger.token(&service.name));
         if affinity != 0 {
             self.turn_on(Features::AFFINITY);
             self.needs(

@@ -149,8 +149,10 @@ impl Plan {
             .enumerate()
             .map(|(index, s)| (&s.name, service_id(index)))
             .collect();
-        for (id, record) in
-            ledger.backends.iter().filter(|(_, record)| !record.tenure.is_configured())
+        for (id, record) in ledger
+            .backends
+            .iter()
+            .filter(|(_, record)| !record.tenure.is_configured() || record.successor.is_some())
         {
             plan.backends[id.0 as usize].service =
                 services.get(&record.identity.service).copied().unwrap_or_default();

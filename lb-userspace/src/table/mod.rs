@@ -79,7 +79,9 @@ impl Rendering {
                 Some(std::mem::replace(count, *count + u16::from(member.live)))
             })
             .collect();
-        slots.iter_mut().for_each(|owner| *owner = live_before[usize::from(*owner)]);
+        for owner in &mut slots {
+            *owner = live_before[usize::from(*owner)];
+        }
         slots
     }
 

@@ -139,11 +139,11 @@ impl<const M: u32> Track<M> {
 
             hits.sort_unstable();
             for hit in &hits {
-                let (runner, owner) =
+                let (runner, slot) =
                     (&mut runners[(hit >> 32) as u32 as usize], &mut table[*hit as u32 as usize]);
-                if *owner == FREE && runner.wants(spare) {
+                if *slot == FREE && runner.wants(spare) {
                     spare -= u32::from(runner.owned >= runner.floor);
-                    (*owner, runner.owned, free) = (runner.position, runner.owned + 1, free - 1);
+                    (*slot, runner.owned, free) = (runner.position, runner.owned + 1, free - 1);
                 }
             }
         }

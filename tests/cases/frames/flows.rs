@@ -62,7 +62,7 @@ fn a_syn_on_a_finished_connection_is_scheduled_afresh() {
 fn no_syn_reaches_a_draining_backend_and_its_connections_go_on() {
     for (rig, _, client, vip) in rigs([Mode::Ipip, Mode::Nat, Mode::FullNat]) {
         let family = Family::of(vip.ip());
-        let mut on_first = (1..)
+        let mut on_first = (1..1000)
             .map(|port| with_port(client, port))
             .filter(|&client| rig.backend_of(&Packet::tcp(client, vip, SYN)) == 0);
         let [held, remembered, repeating] = [(); 3].map(|()| on_first.next().unwrap());
@@ -100,7 +100,7 @@ fn without_tracking_there_are_no_flows_and_the_hash_alone_decides() {
         .iter_mut()
         .for_each(|service| service["tracking"] = json!("never"));
     let (rig, vip) = (Rig::with(config), Rig::vip(Family::V4));
-    let client = (1..)
+    let client = (1..1000)
         .map(|port| Rig::client(Family::V4, port))
         .find(|&client| backend(&rig.connect(client, vip)) == 0)
         .unwrap();
@@ -119,9 +119,9 @@ fn balancers_agree_whatever_their_files_order_and_their_history() {
             [&[&[0, 1, 2, 3, 4]], &[&[7, 4], &[4, 9, 2, 7], &[4, 3, 0, 2, 1]]];
         let [one, other] = histories.map(|history| {
             let mut rig = Rig::new(Mode::Dsr, family);
-            history.iter().for_each(|indices| {
-                rig.edit(|config| config["services"][0]["backends"] = pool(indices))
-            });
+            for indices in history {
+                rig.edit(|config| config["services"][0]["backends"] = pool(indices));
+            }
             command(&rig, "drain", family, 2);
             (1..=10_000)
                 .map(|port| {
@@ -187,7 +187,7 @@ fn a_change_of_limit_carries_the_flows_over_and_will_not_squeeze_them_out() {
             .collect();
         for limit in [100_000, 3000] {
             rig.edit(|config| {
-                (config["limits"]["flows"], config["hash_seed"]) = (json!(limit), json!(limit))
+                (config["limits"]["flows"], config["hash_seed"]) = (json!(limit), json!(limit));
             });
             for (client, before) in &flows {
                 assert!(!NAT.contains(&mode) || rig.reply(before, ACK).to == *client);

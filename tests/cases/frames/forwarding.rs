@@ -177,7 +177,7 @@ fn weights_set_the_shares_and_source_ip_keeps_a_client_together() {
     };
     let chosen = backends(&rig, 1..4001);
     let [first, second, third] =
-        [0, 1, 2].map(|index| chosen.iter().filter(|&&it| it == index).count());
+        [0, 1, 2].map(|index| chosen.iter().map(|&it| usize::from(it == index)).sum::<usize>());
     assert!(
         first.abs_diff(1000) < 100 && second.abs_diff(3000) < 100 && third == 0,
         "{first} {second} {third}"

@@ -37,7 +37,9 @@ fn the_hosts_own_and_routed_traffic_passes_untouched() {
             [&request[..12], &[8, 6], &request[14..]].concat(),
             [&request[..12], &[0x81, 0, 0, 5], &request[12..]].concat(),
         );
-        [for_another_host, arp, on_another_vlan].iter().for_each(|frame| rig.assert_passes(frame));
+        for frame in [for_another_host, arp, on_another_vlan] {
+            rig.assert_passes(&frame);
+        }
         assert_eq!(rig.weir.total("packets"), 0);
     }
 }

@@ -33,11 +33,11 @@ fn a_weight_from_the_command_stands_until_the_files_weight_changes() {
     let address = lab.backends[0].address;
     lab.weir.run(&format!("weight web {address}:80 7"));
     lab.weir.edit(|config| {
-        config["services"][0]["backends"][1] = json!({"address": "10.0.0.12", "weight": 2})
+        config["services"][0]["backends"][1] = json!({"address": "10.0.0.12", "weight": 2});
     });
     assert_eq!(lab.weir.backend("web", address)["weight"], 7);
     lab.weir.edit(|config| {
-        config["services"][0]["backends"][0] = json!({"address": address, "weight": 3})
+        config["services"][0]["backends"][0] = json!({"address": address, "weight": 3});
     });
     assert_eq!(lab.weir.backend("web", address)["weight"], 3);
 }
@@ -104,9 +104,9 @@ fn a_removed_backends_connections_go_on_for_the_drain_timeout() {
         let [patient, hasty] =
             ["A", "B"].map(|name| lab.client.connect_to_backend(lab.vip(), name));
         lab.use_backends("BC");
-        lab.weir.set("timeouts", json!({"drain": "1s"}));
         lab.weir.reload();
         lab.use_backends("C");
+        lab.weir.set("timeouts", json!({"drain": "1s"}));
         lab.weir.reload();
 
         assert_eq!(lab.answering(20), "C");
@@ -117,22 +117,37 @@ fn a_removed_backends_connections_go_on_for_the_drain_timeout() {
 }
 
 #[test]
-fn connections_outlive_a_new_name_a_new_mode_and_the_services_removal() {
-    let mut lab = Setup::new(Mode::Dsr, Family::V4).start();
-    lab.weir.config["services"][0]["timeouts"] = json!({"drain": "0s"});
-    lab.weir.reload();
-    let mut held = lab.client.hold(lab.vip(), 10);
-    lab.weir.edit(|config| {
-        (config["services"][0]["name"], config["services"][0]["timeouts"]) =
-            (json!("www"), json!({}))
+fn connections_and_commands_outlive_a_new_name_range_and_mode_and_the_services_removal() {
+    let mut lab = Setup::new(Mode::FullNat, Family::V4).start_with(|lab| {
+        lab.weir.set("timeouts", json!({"drain": "0s"}));
+        lab.weir.set("backends", json!(["10.0.0.11:80", "10.0.0.12", "10.0.0.13"]));
     });
-    assert_eq!(lab.weir.total("active"), 10);
+    let mut held = lab.client.hold(lab.vip(), 20);
+    lab.weir.run("drain web 10.0.0.11");
+    lab.weir.run("weight web 10.0.0.12 5");
+    let edits = [
+        json!({"name": "www", "port": "79-81"}),
+        json!({"port": 80}),
+        json!({"mode": "ipip"}),
+        json!({"mode": "full-nat"}),
+    ];
+    for edit in edits {
+        lab.weir.edit(|config| {
+            config["services"][0].as_object_mut().unwrap().extend(edit.as_object().unwrap().clone())
+        });
+        assert_alive(&held);
+        assert_eq!(lab.weir.total("active"), 20);
+        let [first, second] =
+            [0, 1].map(|index| lab.weir.backend("www", lab.backends[index].address));
+        assert_eq!([&first["admin"], &second["weight"]], [&json!("draining"), &json!(5)]);
+    }
 
-    lab.weir.edit(|config| config["services"][0]["mode"] = json!("full-nat"));
-    held.extend(lab.client.hold(lab.vip(), 10));
-    assert_ne!(held[0].greeting.sees.ip(), held[10].greeting.sees.ip());
+    lab.weir.edit(|config| config["services"][0]["timeouts"] = json!({}));
+    held.push(lab.client.connect_to_backend(lab.vip(), "C"));
     lab.weir.edit(|config| config["services"] = json!([]));
     assert_alive(&held);
+    lab.weir.run("disable www 10.0.0.13");
+    assert!(held.last().unwrap().ping().is_err());
 }
 
 #[test]
@@ -167,7 +182,7 @@ fn a_hundred_weight_changes_and_bad_files_fail_no_connection() {
             for weight in 0..100 {
                 lab.weir.edit(|config| {
                     config["services"][0]["backends"][0] =
-                        json!({"address": "10.0.0.11", "weight": weight % 10})
+                        json!({"address": "10.0.0.11", "weight": weight % 10});
                 });
             }
             let whole = "interfaces: [eth0]\nservices:\n  - name: web\n    vip: 198.51.100.1\n    port: 80\n    mode: dsr\n    backends:\n      - 10.0.0.11\n";

@@ -169,9 +169,9 @@ fn udp_fails_on_a_refusal_or_the_wrong_answer_and_ping_on_silence() {
         assert_reason(&mut lab, json!({"type": "udp", "port": 515}), "connection refused");
 
         assert_reason(&mut lab, json!({"type": "ping"}), PASSES);
-        ["ipv4/icmp_echo_ignore_all", "ipv6/icmp/echo_ignore_all"]
-            .iter()
-            .for_each(|key| lab.backends[0].namespace.sysctl(key, "1"));
+        for key in ["ipv4/icmp_echo_ignore_all", "ipv6/icmp/echo_ignore_all"] {
+            lab.backends[0].namespace.sysctl(key, "1");
+        }
         assert_reason(
             &mut lab,
             json!({"type": "ping", "timeout": "200ms"}),

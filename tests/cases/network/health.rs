@@ -53,7 +53,7 @@ fn backups_serve_only_when_no_other_can_and_then_when_all_down_decides() {
         lab.weir.set(
             "backends",
             json!(["10.0.0.11", "10.0.0.12", {"address": "10.0.0.13", "backup": true}]),
-        )
+        );
     });
     lab.set_health("A", "down");
     assert_eq!(lab.answering(30), "B");
@@ -149,7 +149,7 @@ fn a_backend_that_fails_real_connections_is_probed_at_once_and_a_repeated_syn_ge
 fn a_client_that_abandons_its_handshakes_takes_no_backend_out() {
     let lab = Setup::new(Mode::Dsr, Family::V4).start_with(|lab| {
         lab.weir.config["services"][0]["health"] =
-            json!({"interval": "1h", "timeout": "20s", "fall": 1})
+            json!({"interval": "1h", "timeout": "20s", "fall": 1});
     });
     let (program, ifindex) = weir_lab::rig::attached(lab.balancer(), "eth0");
     let accepted = || {
@@ -179,7 +179,7 @@ fn a_client_that_abandons_its_handshakes_takes_no_backend_out() {
 #[test]
 fn probes_of_an_unreachable_backend_and_reloads_leak_no_descriptors() {
     let mut lab = Setup::new(Mode::Ipip, Family::V4).start_with(|lab| {
-        lab.weir.set("health", json!({"port": 80, "interval": "10ms", "timeout": "5s", "fall": 1}))
+        lab.weir.set("health", json!({"port": 80, "interval": "10ms", "timeout": "5s", "fall": 1}));
     });
     let pid = lab.weir.daemon.as_ref().unwrap().0.id();
     let descriptors = || std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();

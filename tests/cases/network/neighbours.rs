@@ -18,9 +18,9 @@ fn a_backends_new_mac_address_and_then_the_routers_are_found_unannounced() {
     let held = labs.each_ref().map(|lab| lab.client.connect(lab.vip()));
     let knows = |lab: &weir_lab::Lab, mac| lab.balancer().ip("neigh show").contains(mac);
 
-    labs.iter().for_each(|lab| {
-        _ = lab.backends[0].namespace.ip("link set eth0 address 02:00:00:00:00:aa")
-    });
+    for lab in &labs {
+        lab.backends[0].namespace.ip("link set eth0 address 02:00:00:00:00:aa");
+    }
     for lab in &labs {
         eventually("the backend is found again", || knows(lab, "02:00:00:00:00:aa"));
         lab.router.ip("neigh flush all");
@@ -70,7 +70,7 @@ fn forwarding_resumes_when_the_interface_comes_up_or_is_made_again() {
                 lab.backends
                     .iter()
                     .all(|it| lab.weir.backend("web", it.address)["serving"] == expected)
-            })
+            });
         };
 
         lab.balancer().ip("link set eth0 down");

@@ -32,7 +32,7 @@ fn transfers_and_connects_go_on_through_a_stop_a_kill_and_an_upgrade() {
         thread::scope(|scope| {
             let _end = End(&done);
             scope.spawn(|| {
-                repeat(&|| held.iter().for_each(|connection| connection.transfer(10_000).unwrap()))
+                repeat(&|| held.iter().for_each(|connection| connection.transfer(10_000).unwrap()));
             });
             scope.spawn(|| repeat(&|| client.connect(vip).finish().unwrap()));
             for signal in [SIGTERM, SIGKILL, SIGTERM] {

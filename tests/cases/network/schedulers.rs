@@ -160,16 +160,18 @@ fn affinity_keeps_a_client_with_one_backend_and_after_a_drain_with_one_other() {
         });
         let first = lab.answering(30);
         lab.use_backends("ABC");
-        lab.weir.edit(|config| config["limits"]["flows"] = json!(9000));
+        lab.weir.edit(|config| {
+            (config["limits"]["flows"], config["services"][0]["name"]) = (json!(9000), json!("www"))
+        });
         assert_eq!((first.len(), lab.answering(30)), (1, first.clone()));
         assert_eq!(
             (0..20).map(|_| lab.client.udp(None, lab.vip()).ask()).collect::<BTreeSet<_>>().len(),
             1
         );
 
-        lab.weir.run(&format!("drain web {}", lab.backend(&first).address));
+        lab.weir.run(&format!("drain www {}", lab.backend(&first).address));
         let second = lab.answering(30);
-        lab.weir.run(&format!("enable web {}", lab.backend(&first).address));
+        lab.weir.run(&format!("enable www {}", lab.backend(&first).address));
         assert!(second.len() == 1 && second != first && lab.answering(30) == second);
     }
 }
@@ -194,8 +196,9 @@ fn a_full_backend_is_passed_over_and_a_full_pool_refuses() {
         let mut lab = start(mode, scheduler, [1; 3]);
         lab.weir.edit(|config| {
             (0..3).for_each(|index| {
-                config["services"][0]["backends"][index]["max_connections"] = json!(5 * (index + 1))
-            })
+                config["services"][0]["backends"][index]["max_connections"] =
+                    json!(5 * (index + 1));
+            });
         });
         let mut held = lab.client.hold(lab.vip(), 30);
         assert_eq!(tally(&held), [5, 10, 15]);

@@ -112,7 +112,9 @@ fn a_flow_that_speaks_outlives_the_idle_timeout_and_a_silent_one_never_hangs() {
     let flows = labs.each_ref().map(|lab| lab.client.hold(lab.vip(), 2));
     for _ in 0..5 {
         pause(Duration::from_secs(2));
-        flows.iter().for_each(|flows| assert_alive(&flows[..1]));
+        for flows in &flows {
+            assert_alive(&flows[..1]);
+        }
     }
     for (lab, flows) in labs.iter().zip(&flows) {
         assert_eq!(lab.weir.total("active"), 1);

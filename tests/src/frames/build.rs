@@ -180,7 +180,7 @@ pub fn fragments(ip: &[u8], size: usize, id: u16) -> Vec<Vec<u8>> {
             }
             IpHeaders::Ipv6(_, extensions) => {
                 extensions.fragment =
-                    Some(Ipv6FragmentHeader::new(payload.ip_number, offset, more, id.into()))
+                    Some(Ipv6FragmentHeader::new(payload.ip_number, offset, more, id.into()));
             }
         }
         headers.set_next_headers(payload.ip_number);

@@ -127,7 +127,7 @@ pub fn inspect_ip(ip: &[u8]) -> Result<Seen> {
         None if !seen.is_fragment
             && [IpNumber::IPV4, IpNumber::IPV6].contains(&contents.ip_number) =>
         {
-            seen.unwrap(contents.ip_number.0, contents.payload)?
+            seen.unwrap(contents.ip_number.0, contents.payload)?;
         }
         _ => {}
     }

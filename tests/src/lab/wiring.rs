@@ -116,6 +116,12 @@ pub fn segments(setup: Setup, switch: &Namespace, router: &Namespace, client: &N
         + &plug(router, "front", "router-front", Some("front"), setup.inner_mtu);
     switch.ip(&(bridge("back") + &bridge("front") + &ports));
 
+    // A switch has no firewall. These exist only where that module is loaded.
+    for table in ["iptables", "ip6tables", "arptables"] {
+        _ = switch
+            .enter(|| std::fs::write(format!("/proc/sys/net/bridge/bridge-nf-call-{table}"), "0"));
+    }
+
     router.sysctl("ipv4/ip_forward", "1");
     router.sysctl("ipv6/conf/all/forwarding", "1");
     let addresses = Subnet::CLIENTS.assign(ROUTER, "clients")

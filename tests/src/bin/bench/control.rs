@@ -63,7 +63,7 @@ pub fn run() -> Result<()> {
                 drop(weir.run(&format!(
                     "{} s0 10.63.0.1",
                     if round % 2 == 0 { "drain" } else { "enable" }
-                )))
+                )));
             });
         let status = milliseconds(|_| drop(weir.run("status --json")));
 

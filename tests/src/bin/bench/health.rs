@@ -48,6 +48,12 @@ fn probing(mode: Mode) -> Result<()> {
     };
     weir_lab::eventually("all are up", || up() == BACKENDS as usize);
 
+    // Behind a veth, the sender's CPU time also pays for the switch and the backend. This hands their
+    // work to a kernel thread, as a real link hands it to other machines.
+    lab.balancer().run("ethtool -K eth0 tso off");
+    let script = "mount -t sysfs sysfs /sys && echo 1 > /sys/class/net/lb0-0/threaded";
+    weir_lab::process::output(lab.switch.command("unshare").args(["--mount", "sh", "-c", script]));
+
     let pid = lab.weir.daemon.as_ref().context("a daemon")?.0.id();
     let before = cpu_time(pid)?;
     pause(Duration::from_secs(10));

@@ -36,7 +36,7 @@ pub struct Options {
     /// What to measure. The default is everything
     sections: Vec<Section>,
     /// Another loaded XDP program to measure alongside: a pinned path or a program id. It must serve
-    /// TCP and UDP port 80 on 198.51.100.1 and 2001:db8:f::1, and on the 99 addresses after each
+    /// TCP and UDP port 80 on 198.51.100.1 and `2001:db8:f::1`, and on the 99 addresses after each
     #[arg(long, value_name = "NAME=PROGRAM")]
     against: Vec<String>,
     /// Only these modes

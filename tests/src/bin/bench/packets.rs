@@ -295,7 +295,7 @@ fn connections(subject: &mut Subject, peers: &[Peer], options: &Options) -> Resu
     let mut times = vec![Vec::new(); 1 + peers.len()];
     for burst in 0..options.rounds {
         // A hundred connections are open at a time.
-        let groups = (1 << 29 | burst * BURST..).step_by(100).take(BURST as usize / 100);
+        let groups = ((1 << 29) | (burst * BURST)..).step_by(100).take(BURST as usize / 100);
         let steps = |first| {
             [SYN, ACK, ACK, FIN | ACK]
                 .into_iter()
