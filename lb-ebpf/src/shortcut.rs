@@ -96,7 +96,7 @@ fn fresh<I: Ip>(
     ethernet.sender(&frame)?;
     let (id, service) = maps::service(vip, tuple).filter(|(_, service)| service.plain)?;
     let by_table = #[inline(always)]
-    || schedule::by_table(id, service, tuple);
+    || schedule::by_table(id, I::FAMILY, schedule::hash(service, tuple));
     let backend = if opens {
         direct::syn((id, service), place, packet.segment(&frame).sequence, maps::now(), by_table)
     } else {

@@ -21,6 +21,7 @@ use crate::{
     json,
     lab::Subnet,
     namespace::Namespace,
+    process::on_both_cpus,
     rig::attached,
     wait::End,
 };
@@ -86,7 +87,13 @@ pub fn run(mode: Mode, options: Options) -> Result<Report> {
         });
 
         let _end = End(&over);
-        let flood = scope.spawn(|| send_syns(&lab, options));
+        let flood = scope.spawn(|| {
+            on_both_cpus(|cpu| {
+                send_syns(&lab, cpu as u16, Options { rate: options.rate / 2, ..options })
+            })
+            .into_iter()
+            .sum::<Result<f64>>()
+        });
         let deadline =
             Instant::now() + Duration::from_secs(options.seconds).saturating_sub(4 * DELAY);
         let lab = &lab;
@@ -152,8 +159,8 @@ fn connects_at_once(lab: &Lab) -> bool {
     stream.and_then(Connection::greet).is_ok()
 }
 
-/// Returns the rate that it reached.
-fn send_syns(lab: &Lab, options: Options) -> Result<f64> {
+/// Sends one CPU's share, as a network card would spread it. Returns the rate that it reached.
+fn send_syns(lab: &Lab, cpu: u16, options: Options) -> Result<f64> {
     const BURST: u32 = 4096;
     let (program, ifindex) = attached(lab.balancer(), "eth0");
     let template = Template {
@@ -166,7 +173,7 @@ fn send_syns(lab: &Lab, options: Options) -> Result<f64> {
     let mut driver = Driver::load()?;
     driver.set_script(
         &(0..BURST)
-            .map(|port| step((template.from, 1024 + port as u16).into(), lab.vip(), SYN))
+            .map(|port| step((template.from, 1024 + 2 * port as u16 + cpu).into(), lab.vip(), SYN))
             .collect::<Vec<_>>(),
     );
     driver.stride = 0x9e37_79b9;

@@ -2,15 +2,16 @@
 
 use aya_ebpf::helpers::bpf_get_prandom_u32;
 use lb_common::{
+    backend::Takes,
     counters::Reason,
     hash::mix,
     ids::{BackendId, ServiceId},
-    net::Tuple,
+    net::{Family, Tuple},
     schedule::{self, Field, Load},
     service::{Pool, Roll, Service, slot_of},
     settings::Features,
     time::Tick,
-    word::opaque,
+    word::{opaque, rounds},
 };
 
 use super::{access, affinity};
@@ -20,6 +21,8 @@ use crate::{
     subprogram::subprogram,
     verdict::Step,
 };
+
+const TRIES: usize = 16;
 
 /// Sets `case.backend`. A packet that `opens` a connection counts against its client's rate.
 #[inline(always)]
@@ -39,18 +42,39 @@ subprogram! {
         if maps::uses(Features::SCHEDULERS) && !service.by_table {
             by_rule(case).ok_or(Reason::NoBackend)?;
         } else {
-            case.backend = by_table(case.service, service, &case.tuple)?;
+            by_rehashing(service, case)?;
         }
         affinity::record(service, case);
         Ok(())
     }
 }
 
+/// A backend that fails is marked at once, and its many tables may take a while to follow.
 #[inline(always)]
-pub fn by_table(id: ServiceId, service: &Service, tuple: &Tuple) -> Step<BackendId> {
-    let pool = maps::pool(id.index(tuple.family));
-    let position = owner(pool, slot_of(service.hash.hash(maps::settings().seed, tuple)));
-    Ok(position.and_then(|position| member(pool, position, id)).ok_or(Reason::NoBackend)?)
+fn by_rehashing(service: &Service, case: &mut Case) -> Step {
+    let mut hash = hash(service, &case.tuple);
+    for _ in rounds(TRIES) {
+        if let Ok(backend) = by_table(case.service, case.tuple.family, hash) {
+            case.backend = backend;
+            return Ok(());
+        }
+        hash = mix(hash);
+    }
+    Err(Reason::NoBackend.into())
+}
+
+/// The backend that the service's table gives for this hash, if it takes new flows.
+#[inline(always)]
+pub fn by_table(service: ServiceId, family: Family, hash: u64) -> Step<BackendId> {
+    let pool = maps::pool(service.index(family));
+    let id =
+        owner(pool, slot_of(hash)).and_then(|position| member(pool, position, service, Takes::New));
+    Ok(id.ok_or(Reason::NoBackend)?)
+}
+
+#[inline(always)]
+pub fn hash(service: &Service, tuple: &Tuple) -> u64 {
+    service.hash.hash(maps::settings().seed, tuple)
 }
 
 #[inline(always)]
@@ -59,10 +83,11 @@ fn owner(pool: Pool, slot: usize) -> Option<u32> {
 }
 
 #[inline(always)]
-fn member(pool: Pool, position: u32, service: ServiceId) -> Option<BackendId> {
+fn member(pool: Pool, position: u32, service: ServiceId, takes: Takes) -> Option<BackendId> {
     let id = MEMBERS.get(pool.members() + position)?.backend;
     // A CPU that stalled here for long enough may have read a table that has since been reused.
-    (maps::backend(id)?.service == service).then_some(id)
+    let backend = maps::backend(id)?;
+    (backend.service == service && backend.takes >= takes).then_some(id)
 }
 
 subprogram! {
@@ -70,11 +95,11 @@ subprogram! {
         let (service, index) = (case.service()?, case.service.index(case.tuple.family));
         let pool = maps::pool(index);
         let roll: Roll = bytemuck::cast(*MEMBERS.get(pool.members().wrapping_sub(1))?);
-        let hash = service.hash.hash(maps::settings().seed, &case.tuple);
         // SAFETY: the helper has no preconditions.
         let luck = mix(unsafe { bpf_get_prandom_u32() }.into());
-        let position = schedule::choose(service.scheduler, &Live { index, pool, roll, now: case.now }, hash, luck)?;
-        case.backend = member(pool, position, case.service)?;
+        let position = schedule::choose(service.scheduler, &Live { index, pool, roll, now: case.now }, hash(service, &case.tuple), luck)?;
+        // A backend that has gone out during the choice is better than none.
+        case.backend = member(pool, position, case.service, Takes::Existing)?;
         Some(())
     }
 }

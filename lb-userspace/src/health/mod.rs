@@ -76,10 +76,10 @@ pub struct Monitor {
     reports: mpsc::UnboundedSender<Report>,
 }
 
-/// When a task that runs now is next due. Tasks spread over the interval, in a few batches: waking
+/// When a task that runs now is next due. Tasks spread over the interval, in batches: waking
 /// for each one alone costs more than its probe does.
 fn first_due(interval: Duration) -> Instant {
-    const BATCHES: u32 = 25;
+    const BATCHES: u32 = 100;
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     let step = interval / BATCHES;
     let next_batch = (EPOCH.elapsed().as_nanos() / step.as_nanos() + 1) * step.as_nanos();

@@ -12,6 +12,7 @@ mod pins;
 mod program;
 mod steering;
 mod store;
+mod tables;
 #[cfg(test)]
 mod tests;
 

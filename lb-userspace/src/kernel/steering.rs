@@ -2,17 +2,20 @@
 //!
 //! Writes are ordered so that stopping after any of them leaves the data plane right.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
 use anyhow::Result;
 use lb_common::{
-    backend::{Backend, Repliers},
+    backend::{Backend, Repliers, Takes},
     flow::Kind,
-    service::{self, LookupTable, Roll, Weight},
+    service::{self, Roll, Weight},
 };
 
-use super::mapped::Mapped;
-use crate::plan::{Plan, Pool, Recipe};
+use super::{mapped::Mapped, tables::Tables};
+use crate::plan::{Plan, Pool};
+
+/// This many pools have their tables built at once, before any of them lets go of its old one.
+const BATCH: usize = 16;
 
 /// The sizes of these maps. They leave room to grow, since a larger map takes a new program.
 pub struct Room {
@@ -36,7 +39,7 @@ impl Room {
             addresses: plan.addresses.len() + 256,
             backends: backends as usize,
             // Pools that share a table today may differ in health tomorrow.
-            tables: (2 * distinct + 64).min(plan.pools.len()) + 2,
+            tables: (2 * distinct + 64).min(plan.pools.len()) + BATCH,
             lists: lists.collect(),
         }
     }
@@ -79,11 +82,7 @@ impl Steering {
             pools: take("POOLS")?,
             members: take("MEMBERS")?,
             weights: take("WEIGHTS")?,
-            tables: Tables {
-                memory: take("TABLES")?,
-                in_use: HashMap::new(),
-                free: (0..room.tables as u32).collect(),
-            },
+            tables: Tables::new(take("TABLES")?, room.tables),
             written_backends: Vec::new(),
             written_pools: vec![Pool::default(); room.lists.len()],
             room,
@@ -95,7 +94,7 @@ impl Steering {
         let changed = plan.pools.iter().zip(&self.written_pools).filter(|(new, old)| new != old);
         let new_tables: HashSet<_> = changed
             .filter_map(|(new, _)| new.recipe.as_ref())
-            .filter(|new| !self.tables.in_use.contains_key(*new))
+            .filter(|new| !self.tables.has(new))
             .collect();
         plan.addresses.len() <= room.addresses
             && plan.backends.len() <= room.backends
@@ -105,25 +104,37 @@ impl Steering {
                 .iter()
                 .zip(&room.lists)
                 .all(|(pool, (_, length))| pool.members.len() < *length)
-            && (self.tables.in_use.len() + new_tables.len()).min(plan.pools.len() + 1)
-                <= room.tables
+            && (self.tables.count() + new_tables.len()).min(plan.pools.len() + BATCH) <= room.tables
     }
 
     /// Writes the difference. Tables that `predecessor` has are copied rather than built.
     pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) {
         self.addresses.write(0, &plan.addresses);
         self.write_repliers(plan);
-        // A backend is ready before any table names it, and until none does.
         self.written_backends
             .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
+
+        // The data plane passes over a backend that takes no new flows. So one may go out before
+        // its tables say so, as long as most of its pool stays in.
+        let leaving: HashSet<_> = (plan.pools.iter().zip(&self.written_pools))
+            .filter(|(new, old)| new != old)
+            .flat_map(|(new, old)| must_wait(new, old))
+            .collect();
         for (id, backend) in plan.backends.iter().enumerate() {
-            self.write_backend(
-                id,
-                Backend { takes: backend.takes.max(self.written_backends[id].takes), ..*backend },
-            );
+            let takes = if leaving.contains(&id) { Takes::New } else { backend.takes };
+            self.write_backend(id, Backend { takes, ..*backend });
         }
-        for (index, pool) in plan.pools.iter().enumerate() {
-            self.write_pool(index, pool, predecessor);
+
+        let changed: Vec<_> = plan
+            .pools
+            .iter()
+            .enumerate()
+            .filter(|&(index, pool)| self.written_pools[index] != *pool)
+            .collect();
+        for batch in changed.chunks(BATCH) {
+            let recipes = batch.iter().filter_map(|(_, pool)| pool.recipe.as_ref());
+            self.tables.acquire(recipes, predecessor.map(|old| &old.tables));
+            batch.iter().for_each(|&(index, pool)| self.write_pool(index, pool));
         }
         for id in 0..self.written_backends.len() {
             self.write_backend(id, plan.backends.get(id).copied().unwrap_or_default());
@@ -155,11 +166,8 @@ impl Steering {
         self.backends.write(0, &self.written_backends);
     }
 
-    /// Fills a table and the spare list aside, and switches to both with one write.
-    fn write_pool(&mut self, index: usize, pool: &Pool, predecessor: Option<&Self>) {
-        if self.written_pools[index] == *pool {
-            return;
-        }
+    /// Fills the spare list aside, and switches to it and to the new table with one write.
+    fn write_pool(&mut self, index: usize, pool: &Pool) {
         let word = &self.pools.words()[index];
         if pool.members.is_empty() {
             word.set(service::Pool::EMPTY.0);
@@ -179,10 +187,7 @@ impl Steering {
                 Some(Weight::new(own, *through))
             });
             self.weights.write(list, &weights.collect::<Vec<_>>());
-            let table = pool
-                .recipe
-                .as_ref()
-                .map(|recipe| self.tables.acquire(recipe, predecessor.map(|old| &old.tables)));
+            let table = pool.recipe.as_ref().map(|recipe| self.tables.index(recipe));
             word.set(service::Pool::new(table, list as u32).0);
         }
         let old = std::mem::replace(&mut self.written_pools[index], pool.clone());
@@ -190,46 +195,22 @@ impl Steering {
     }
 }
 
-/// The lookup tables, shared among pools with the same members.
-struct Tables {
-    memory: Mapped,
-    /// Each one's index, and its number of users.
-    in_use: HashMap<Recipe, (u32, usize)>,
-    /// Longest unused first, since a packet may still be reading the latest.
-    free: VecDeque<u32>,
-}
-
-impl Tables {
-    fn acquire(&mut self, recipe: &Recipe, predecessor: Option<&Self>) -> u32 {
-        let (index, users) = self.in_use.entry(recipe.clone()).or_insert_with(|| {
-            let index = self.free.pop_front().expect("the plan fits");
-            let built = predecessor.and_then(|old| {
-                Some(old.memory.element::<LookupTable>(old.in_use.get(recipe)?.0 as usize))
-            });
-            if let Some(built) = built {
-                let words = self.memory.element::<LookupTable>(index as usize);
-                words.iter().zip(built).for_each(|(word, old)| word.set(old.get()));
-            } else {
-                let mut slots = recipe.rendering.render(&recipe.members);
-                slots.resize(size_of::<LookupTable>() / 2, 0);
-                self.memory.write_bytes(
-                    index as usize * size_of::<LookupTable>() / 8,
-                    bytemuck::cast_slice(&slots),
-                );
-            }
-            (index, 0)
-        });
-        *users += 1;
-        *index
-    }
-
-    fn release(&mut self, recipe: &Recipe) {
-        if let Some((index, users)) = self.in_use.get_mut(recipe) {
-            *users -= 1;
-            if *users == 0 {
-                self.free.push_back(*index);
-                self.in_use.remove(recipe);
-            }
-        }
-    }
+/// The backends that must take new flows until their pool is switched: all that are in it, unless
+/// it hashes and those that stay have three quarters of its weight.
+fn must_wait(new: &Pool, old: &Pool) -> Vec<usize> {
+    let staying: HashSet<_> = new.members.iter().map(|member| member.backend).collect();
+    let weights = || {
+        old.members
+            .iter()
+            .zip(&old.weights)
+            .map(|(member, &weight)| (staying.contains(&member.backend), u64::from(weight)))
+    };
+    let (kept, all) = weights().fold((0, 0), |(kept, all), (stays, weight)| {
+        (kept + u64::from(stays) * weight, all + weight)
+    });
+    old.members
+        .iter()
+        .filter(|_| kept * 4 < all * 3 || !old.hashed)
+        .map(|member| member.backend.0 as usize)
+        .collect()
 }

@@ -25,6 +25,8 @@ pub struct Pool {
     pub members: Vec<service::Member>,
     pub weights: Vec<u32>,
     pub recipe: Option<Recipe>,
+    /// Whether the hash alone chooses among them.
+    pub hashed: bool,
     /// How many members it could come to have.
     pub candidates: usize,
 }
@@ -35,7 +37,11 @@ impl Pool {
         if !service.has_family(family) {
             return Self::default();
         }
-        let mut pool = Self { candidates: service.backends.len(), ..Self::default() };
+        let mut pool = Self {
+            candidates: service.backends.len(),
+            hashed: service.scheduler.is_hashed() && !service.has_limits(),
+            ..Self::default()
+        };
         let last_resort = service.when_all_down == WhenAllDown::UseAll;
         // Healthy backends, then healthy backups, then the same again whatever their health.
         let choices = [(false, false), (true, false), (false, true), (true, true)];
