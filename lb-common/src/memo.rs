@@ -77,7 +77,12 @@ impl Memo {
     #[inline(always)]
     pub fn page<M: Lines + ?Sized>(self, memory: &M, key: u64, now: Tick) -> Option<Page<'_>> {
         let line = memory.line(self.first + reduce(key, self.lines))?;
-        Some(Page { line, key, now, lifetime: self.lifetime })
+        let found = (0..4).find_map(|pair| {
+            let note = line[2 * pair + 1].get();
+            (line[2 * pair].get() ^ note == key).then_some((2 * pair, Note(note)))
+        });
+        let (at, note) = found.unwrap_or((Page::ABSENT, Note(0)));
+        Some(Page { line, key, at, note, now, lifetime: self.lifetime })
     }
 }
 
@@ -86,29 +91,27 @@ impl Memo {
 pub struct Page<'a> {
     line: &'a Line,
     key: u64,
+    /// Where the key's pair starts, and the note that it had.
+    at: usize,
+    note: Note,
     now: Tick,
     lifetime: Ticks,
 }
 
 impl Page<'_> {
+    const ABSENT: usize = 8;
+
     #[inline(always)]
-    fn find(&self) -> Option<(usize, Note)> {
-        (0..4).find_map(|pair| {
-            let note = self.line[2 * pair + 1].get();
-            (self.line[2 * pair].get() ^ note == self.key).then_some((2 * pair, Note(note)))
+    pub fn read(&self) -> Option<Note> {
+        Some(self.note).filter(|note| {
+            self.at != Self::ABSENT && self.now.since(note.written()) <= self.lifetime
         })
     }
 
     #[inline(always)]
-    pub fn read(&self) -> Option<Note> {
-        let (_, note) = self.find()?;
-        (self.now.since(note.written()) <= self.lifetime).then_some(note)
-    }
-
-    #[inline(always)]
     pub fn write(&self, content: u64) {
-        let at = self.find().map_or_else(|| self.oldest(), |(at, _)| at);
-        let (at, note) = (opaque(at) & 6, Note::new(content, self.now).0);
+        let at = opaque(if self.at == Self::ABSENT { self.oldest() } else { self.at }) & 6;
+        let note = Note::new(content, self.now).0;
         self.line[at].set(self.key ^ note);
         self.line[at + 1].set(note);
     }
@@ -116,9 +119,9 @@ impl Page<'_> {
     /// Leaves the note looking old, so that it is the next to be written over.
     #[inline(always)]
     pub fn erase(&self) {
-        if let Some((at, _)) = self.find() {
+        if self.at != Self::ABSENT {
             let long_ago = self.now.after(Ticks::LONGEST);
-            self.line[(opaque(at) & 6) + 1].set(Note::new(0, long_ago).0);
+            self.line[(opaque(self.at) & 6) + 1].replace(self.note.0, Note::new(0, long_ago).0);
         }
     }
 

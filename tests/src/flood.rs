@@ -181,9 +181,10 @@ fn send_syns(lab: &Lab, cpu: u16, options: Options) -> Result<f64> {
     let (began, mut sent) = (Instant::now(), 0_u32);
     lab.balancer().enter(|| {
         while began.elapsed().as_secs() < options.seconds {
-            // After a delay it catches up, in bursts of at most 64 ms.
-            let due = began.elapsed().as_secs_f64() * f64::from(options.rate) - f64::from(sent);
-            let bursts = (1..=16)
+            // Each run waits in the kernel before it starts, so it takes the next while's share too.
+            let due = (began.elapsed() + 2 * DELAY).as_secs_f64() * f64::from(options.rate)
+                - f64::from(sent);
+            let bursts = (1..=64)
                 .take_while(|bursts| f64::from(bursts * BURST) <= due + f64::from(BURST))
                 .count() as u32;
             if bursts == 0 {

@@ -26,8 +26,9 @@ pub(super) const BUCKET: u32 = 4;
 /// The mean number of flows in a region at the table's limit. One region in 700 million then
 /// gets more than it can hold.
 const REGION_LOAD: u32 = 28;
-/// The index of replies has this many lines for each region: 1.5 entries a slot.
-const REPLY_BUCKETS: u32 = 6;
+/// The index of replies has this many lines for each region: two entries a slot. At the table's
+/// limit, one line in five million is full.
+const REPLY_BUCKETS: u32 = 8;
 
 /// What a table must hold.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

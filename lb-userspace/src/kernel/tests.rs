@@ -28,7 +28,7 @@ use crate::{
 
 /// Each version's fingerprints: of its maps, and of its records.
 const HISTORY: [(u32, [u64; 2]); 1] =
-    [(1, [11_511_364_092_345_219_614, 9_055_078_953_489_140_535])];
+    [(1, [12_102_438_898_947_328_672, 9_055_078_953_489_140_535])];
 
 fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
     words.into_iter().fold(0, |hash, word| mix(hash ^ word).wrapping_add(1))

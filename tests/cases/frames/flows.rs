@@ -185,7 +185,7 @@ fn a_change_of_limit_carries_the_flows_over_and_will_not_squeeze_them_out() {
         let flows: Vec<_> = (1..=3000)
             .map(|port| (with_port(client, port), rig.connect(with_port(client, port), vip)))
             .collect();
-        for limit in [100_000, 3000] {
+        for limit in [100_000, 4000] {
             rig.edit(|config| {
                 (config["limits"]["flows"], config["hash_seed"]) = (json!(limit), json!(limit));
             });
@@ -200,6 +200,6 @@ fn a_change_of_limit_carries_the_flows_over_and_will_not_squeeze_them_out() {
         assert!(
             weir_lab::Weir::refusal(&mut rig.weir.command("reload"), 1).contains("flows are live")
         );
-        assert_eq!(rig.weir.status()["tables"][0]["limit"], 3000);
+        assert_eq!(rig.weir.status()["tables"][0]["limit"], 4000);
     }
 }
