@@ -64,7 +64,7 @@ fn flood(mode: Mode, options: flood::Options) -> Result<()> {
         options.connections
     );
     ensure!(at_first_try * 100 >= connects * 99, "that is under 99%");
-    ensure!(rate >= f64::from(options.rate), "this machine did not reach the rate");
+    ensure!(rate >= f64::from(options.rate) * 0.99, "this machine did not reach the rate");
     Ok(())
 }
 

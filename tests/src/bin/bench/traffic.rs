@@ -22,6 +22,8 @@ use weir_lab::{
 
 pub const VIPS: u32 = 100;
 const BACKENDS: u8 = 100;
+/// Flows are opened this many at a time.
+const BATCH: u32 = 25_000;
 
 pub struct Peer {
     pub name: String,
@@ -66,6 +68,14 @@ impl Flows {
             Family::V4 => Ipv4Addr::from(0x6440_0000 | host).into(),
             Family::V6 => Ipv6Addr::from(0x2001_0db8_000c << 80 | u128::from(host)).into(),
         }
+    }
+
+    /// The client's part in opening these flows.
+    fn handshakes(self, numbers: std::ops::Range<u32>) -> Vec<Step> {
+        let flags: &[u8] = if self.udp { &[0] } else { &[SYN, ACK] };
+        numbers
+            .flat_map(|number| flags.iter().map(move |&flags| self.step(number, flags)))
+            .collect()
     }
 
     /// A packet of the flow with this number.
@@ -128,43 +138,38 @@ impl Subject {
         let (requests, replies) = (self.requests(flows), self.replies(flows));
         let program = self.rig.program();
         let mut answers = Vec::new();
-        // As many handshakes at once as a busy balancer has under way.
-        for first in numbers.clone().step_by(1000) {
-            let steps = |flags| {
-                (first..numbers.end.min(first + 1000))
-                    .map(|number| flows.step(number, flags))
-                    .collect::<Vec<_>>()
-            };
+        for first in numbers.clone().step_by(BATCH as usize) {
+            let batch = first..numbers.end.min(first + BATCH);
+            if self.mode.kind() == Kind::Direct {
+                self.driver.record(program, &requests, &flows.handshakes(batch))?;
+                continue;
+            }
+            let steps =
+                |flags| batch.clone().map(|number| flows.step(number, flags)).collect::<Vec<_>>();
             let sent = self.driver.record(program, &requests, &steps(SYN))?;
-            if self.mode.kind() == Kind::Nat {
-                let back: Vec<_> = sent.iter().map(|step| reversed(step, SYN | ACK)).collect();
-                let translated = self.driver.record(program, &replies, &back)?;
-                ensure!(
-                    translated.iter().map(|step| reversed(step, 0)).eq(steps(0)),
-                    "a reply was not translated back"
-                );
-                answers.extend(sent.iter().map(|step| reversed(step, ACK)));
-            }
-            if !flows.udp {
-                self.driver.record(program, &requests, &steps(ACK))?;
-            }
+            let back: Vec<_> = sent.iter().map(|step| reversed(step, SYN | ACK)).collect();
+            let translated = self.driver.record(program, &replies, &back)?;
+            ensure!(
+                translated.iter().map(|step| reversed(step, 0)).eq(steps(0)),
+                "a reply was not translated back"
+            );
+            self.driver.record(program, &requests, &steps(ACK))?;
+            answers.extend(sent.iter().map(|step| reversed(step, ACK)));
         }
         Ok(answers)
     }
 
     /// Gives a peer the first `count` flows, slowly enough that it does not take them for a flood.
     pub fn open_for(&mut self, peer: &Peer, flows: Flows, count: u32) -> Result<()> {
-        const BATCH: u32 = 50_000;
         let mut opened = peer.opened.lock().expect("no holder panics");
         let opened = opened.entry(flows).or_default();
         for first in (*opened..count).step_by(BATCH as usize) {
             let numbers = first..count.min(first + BATCH);
-            let flags: &[u8] = if flows.udp { &[0] } else { &[SYN, ACK] };
-            let steps: Vec<_> = numbers
-                .clone()
-                .flat_map(|number| flags.iter().map(move |&flags| flows.step(number, flags)))
-                .collect();
-            self.driver.record(&peer.program, &self.requests(flows), &steps)?;
+            self.driver.record(
+                &peer.program,
+                &self.requests(flows),
+                &flows.handshakes(numbers.clone()),
+            )?;
             pause(Duration::from_micros(10) * numbers.len() as u32);
         }
         *opened = count.max(*opened);
