@@ -51,6 +51,18 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
     }
 }
 
+/// Each case is a text in [`PLAIN`], its replacement, and the cause and mend that the message gives.
+fn assert_refused(cases: &[(&str, &str, &str, &str)]) {
+    for (old, new, cause, mend) in cases {
+        let message = parse(&PLAIN.replace(old, new)).unwrap_err();
+        let (found, advice) = message.split_once("\n  mend: ").unwrap();
+        assert!(
+            found.starts_with(cause) && advice.contains(mend) && !advice.contains('\n'),
+            "{new}:\n{message}"
+        );
+    }
+}
+
 #[test]
 fn each_flaw_is_named_with_its_line_and_its_mend() {
     let cases = [
@@ -148,14 +160,7 @@ fn each_flaw_is_named_with_its_line_and_its_mend() {
             "do not overlap",
         ),
     ];
-    for (old, new, cause, mend) in cases {
-        let message = parse(&PLAIN.replace(old, new)).unwrap_err();
-        let (found, advice) = message.split_once("\n  mend: ").unwrap();
-        assert!(
-            found.starts_with(cause) && advice.contains(mend) && !advice.contains('\n'),
-            "{new}:\n{message}"
-        );
-    }
+    assert_refused(&cases);
 }
 
 #[test]

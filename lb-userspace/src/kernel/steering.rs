@@ -134,7 +134,9 @@ impl Steering {
         for batch in changed.chunks(BATCH) {
             let recipes = batch.iter().filter_map(|(_, pool)| pool.recipe.as_ref());
             self.tables.acquire(recipes, predecessor.map(|old| &old.tables));
-            batch.iter().for_each(|&(index, pool)| self.write_pool(index, pool));
+            for &(index, pool) in batch {
+                self.write_pool(index, pool);
+            }
         }
         for id in 0..self.written_backends.len() {
             self.write_backend(id, plan.backends.get(id).copied().unwrap_or_default());

@@ -54,7 +54,9 @@ impl Tables {
             1
         };
         let fill = |share: &[(u32, &Recipe)]| {
-            share.iter().for_each(|&(index, recipe)| self.fill(index, recipe, predecessor))
+            for &(index, recipe) in share {
+                self.fill(index, recipe, predecessor);
+            }
         };
         let mut shares = missing.chunks(missing.len().div_ceil(cpus).max(1));
         let own = shares.next().unwrap_or_default();
