@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail, ensure};
-use etherparse::Ipv4Header;
+use etherparse::{Ipv4Header, checksum::Sum16BitWords};
 use fastrand::Rng;
 
 use crate::{
@@ -285,7 +285,9 @@ impl Maker {
         if let Ok((header, _)) = Ipv4Header::from_slice(&frame[14..])
             && random.bool()
         {
-            frame[24..26].copy_from_slice(&header.calc_header_checksum().to_be_bytes());
+            frame[24..26].fill(0);
+            let sum = Sum16BitWords::new().add_slice(&frame[14..][..header.header_len()]);
+            frame[24..26].copy_from_slice(&sum.ones_complement().to_ne_bytes());
         }
         frame
     }

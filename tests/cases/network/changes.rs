@@ -133,7 +133,10 @@ fn connections_and_commands_outlive_a_new_name_range_and_mode_and_the_services_r
     ];
     for edit in edits {
         lab.weir.edit(|config| {
-            config["services"][0].as_object_mut().unwrap().extend(edit.as_object().unwrap().clone())
+            config["services"][0]
+                .as_object_mut()
+                .unwrap()
+                .extend(edit.as_object().unwrap().clone());
         });
         assert_alive(&held);
         assert_eq!(lab.weir.total("active"), 20);

@@ -161,7 +161,8 @@ fn affinity_keeps_a_client_with_one_backend_and_after_a_drain_with_one_other() {
         let first = lab.answering(30);
         lab.use_backends("ABC");
         lab.weir.edit(|config| {
-            (config["limits"]["flows"], config["services"][0]["name"]) = (json!(9000), json!("www"))
+            (config["limits"]["flows"], config["services"][0]["name"]) =
+                (json!(9000), json!("www"));
         });
         assert_eq!((first.len(), lab.answering(30)), (1, first.clone()));
         assert_eq!(

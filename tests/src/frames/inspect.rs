@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, bail, ensure};
 use etherparse::{
     Ethernet2Header, IpNumber, NetSlice, SlicedPacket, TcpSlice, TransportSlice, UdpSlice,
+    checksum::Sum16BitWords,
 };
 
 use super::{ACK, FIN, Mac, RST, SYN, Transport};
@@ -71,10 +72,9 @@ pub fn inspect_ip(ip: &[u8]) -> Result<Seen> {
     let (from, to, ttl, class, length): (IpAddr, IpAddr, _, _, _) = match net {
         NetSlice::Ipv4(ip) => {
             let header = ip.header().to_header();
-            ensure!(
-                header.header_checksum == header.calc_header_checksum(),
-                "bad IPv4 header checksum"
-            );
+            // Summed as it came, since a parsed header has lost the reserved flag.
+            let sum = Sum16BitWords::new().add_slice(ip.header().slice());
+            ensure!(sum.ones_complement() == 0, "bad IPv4 header checksum");
             let class = header.dscp.value() << 2 | header.ecn.value();
             (
                 header.source.into(),
@@ -115,7 +115,7 @@ pub fn inspect_ip(ip: &[u8]) -> Result<Seen> {
         Some(TransportSlice::Tcp(tcp)) => seen.take_tcp(tcp)?,
         Some(TransportSlice::Udp(udp)) => seen.take_udp(udp)?,
         Some(TransportSlice::Icmpv4(icmp)) => {
-            let sum = etherparse::checksum::Sum16BitWords::new().add_slice(icmp.slice());
+            let sum = Sum16BitWords::new().add_slice(icmp.slice());
             ensure!(sum.ones_complement() == 0, "bad ICMP checksum");
             seen.take_icmp(icmp.slice());
         }
