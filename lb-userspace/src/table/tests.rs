@@ -26,6 +26,7 @@ fn tables_are_the_same_in_every_version() {
         [&[(1, true); 3][..], &weighted].map(|weights| digest(&build(&pool(weights)))),
         [4_176_171_245_087_128_558, 16_285_158_026_213_236_813]
     );
+    assert_eq!(digest(&ring::fill(&pool(&weighted))), 13_698_511_924_847_444_984);
     assert_eq!(identity("[2001:db8::1]:8080".parse().unwrap()), 4_458_631_810_565_804_938);
 }
 
