@@ -1,12 +1,12 @@
 //! Short forms of the long runs, and the oldest kernel.
 
-use weir_lab::{Mode, flood, fuzz, guest, soak};
+use weir_lab::{flood, fuzz, guest, soak};
 
-const MODES: [Mode; 3] = [Mode::Dsr, Mode::Nat, Mode::FullNat];
+use crate::story::ROUTED;
 
 #[test]
 fn connections_live_through_random_changes() {
-    for (seed, mode) in (1..).zip(MODES) {
+    for (seed, mode) in (1..).zip(ROUTED) {
         let report = soak::run(mode, soak::Options { connections: 500, events: 30, seed }).unwrap();
         assert!(report.exchanges >= 500 && report.connects > 0);
     }
@@ -14,7 +14,7 @@ fn connections_live_through_random_changes() {
 
 #[test]
 fn connections_live_and_are_made_during_a_syn_flood() {
-    for mode in MODES {
+    for mode in ROUTED {
         let report =
             flood::run(mode, flood::Options { rate: 200_000, seconds: 3, connections: 100 })
                 .unwrap();

@@ -8,6 +8,7 @@ use weir_lab::{
     rig::Rig,
 };
 
+pub const ROUTED: [Mode; 3] = [Mode::Dsr, Mode::Nat, Mode::FullNat];
 pub const NAT: [Mode; 2] = [Mode::Nat, Mode::FullNat];
 pub const TUNNELS: [Mode; 2] = [Mode::Ipip, Mode::Gue];
 

@@ -115,6 +115,12 @@ impl Namespace {
         [(); 6].map(|()| octets.next().expect("six octets"))
     }
 
+    /// One of the kernel's protocol counters, by the name that `nstat` has for it.
+    pub fn counter(&self, name: &str) -> u64 {
+        let report = self.run(&format!("nstat --ignore --noupdate --zeros {name}"));
+        report.split_whitespace().nth(2).and_then(|count| count.parse().ok()).expect("a count")
+    }
+
     /// `key` is a path under `/proc/sys/net`.
     #[track_caller]
     pub fn sysctl(&self, key: &str, value: &str) {

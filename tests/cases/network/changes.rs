@@ -14,7 +14,7 @@ use weir_lab::{
     Family, Mode, Setup, Weir, client::assert_alive, eventually, json, process::Process,
 };
 
-const ROUTED: [Mode; 3] = [Mode::Dsr, Mode::Nat, Mode::FullNat];
+use crate::story::ROUTED;
 
 #[test]
 fn a_backend_with_weight_0_keeps_its_connection_and_gets_no_more() {

@@ -152,16 +152,7 @@ fn a_client_that_abandons_its_handshakes_takes_no_backend_out() {
             json!({"interval": "1h", "timeout": "20s", "fall": 1});
     });
     let (program, ifindex) = weir_lab::rig::attached(lab.balancer(), "eth0");
-    let accepted = || {
-        lab.backends[0]
-            .namespace
-            .run("nstat --ignore --noupdate --zeros TcpPassiveOpens")
-            .split_whitespace()
-            .nth(2)
-            .unwrap()
-            .parse::<u32>()
-            .unwrap()
-    };
+    let accepted = || lab.backends[0].namespace.counter("TcpPassiveOpens");
     let (mac, mut port, before) = (lab.balancer().mac("eth0"), 0, accepted());
     eventually("the backends have been probed three times more", || {
         for _ in 0..10 {
@@ -183,22 +174,13 @@ fn probes_of_an_unreachable_backend_and_reloads_leak_no_descriptors() {
     });
     let pid = lab.weir.daemon.as_ref().unwrap().0.id();
     let descriptors = || std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-    let failed_routes = |lab: &weir_lab::Lab| {
-        lab.balancer()
-            .run("nstat --ignore --noupdate --zeros IpOutNoRoutes")
-            .split_whitespace()
-            .nth(2)
-            .unwrap()
-            .parse::<u32>()
-            .unwrap()
-    };
     let before = descriptors();
     lab.balancer().ip("route add throw 10.0.0.11");
     lab.weir.wait_for_health("web", lab.backends[0].address, "down");
     for round in 0..100 {
         lab.weir.edit(|config| config["hash_seed"] = json!(round / 10));
     }
-    eventually("a thousand probes have failed", || failed_routes(&lab) >= 1000);
+    eventually("a thousand probes have failed", || lab.balancer().counter("IpOutNoRoutes") >= 1000);
     eventually("the descriptors are as few as before", || descriptors() <= before);
     assert_eq!(lab.reason("A"), "there is no route to it");
 }
@@ -213,9 +195,9 @@ fn counters_match_the_backends_own_through_a_flap_and_a_reload() {
         lab.set_health("B", "down");
         lab.set_health("B", "up");
         lab.weir.edit(|config| config["hash_seed"] = json!(round));
-        let received = lab.backends[1].namespace.run("nstat --ignore --noupdate UdpInDatagrams");
+        let received = lab.backends[1].namespace.counter("UdpInDatagrams");
         let counted = lab.weir.backend("echo", backend);
-        assert_eq!(received.split_whitespace().nth(2), Some(&*counted["packets"].to_string()));
+        assert_eq!(counted["packets"], received);
         assert_eq!([&counted["packets"], &counted["bytes"]], [100 * round, 10_000 * round]);
     }
 }

@@ -6,9 +6,7 @@ use weir_lab::{
     Family, Mode, Setup, backend::OTHER_PORT, client::assert_alive, json, lab::Uplink, wait::pause,
 };
 
-use crate::story::{NAT, TUNNELS, with_port};
-
-const ROUTED: [Mode; 3] = [Mode::Dsr, Mode::Nat, Mode::FullNat];
+use crate::story::{NAT, ROUTED, TUNNELS, with_port};
 
 fn carries_traffic(setup: Setup, bytes: usize) {
     let lab = setup.start();
