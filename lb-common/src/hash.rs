@@ -98,6 +98,11 @@ impl Secret {
     }
 }
 
+/// An unkeyed hash of any bytes. Pinned state holds its results, so it never changes.
+pub fn digest(bytes: impl IntoIterator<Item = u8>) -> u64 {
+    bytes.into_iter().fold(0, |hash, byte| mix(hash ^ u64::from(byte)))
+}
+
 #[cfg(test)]
 mod tests {
     use core::net::SocketAddr;

@@ -6,8 +6,8 @@
 //! network ─────────┘
 //! ```
 
-pub mod adaptive;
-pub mod agent;
+mod adaptive;
+mod agent;
 pub mod cli;
 mod clock;
 pub mod config;
@@ -18,7 +18,7 @@ pub mod kernel;
 mod ledger;
 mod network;
 mod plan;
-pub mod simulate;
+mod simulate;
 mod state_dir;
-pub mod subset;
+mod subset;
 pub mod table;

@@ -17,7 +17,7 @@ use crate::{
 
 const GUE: usize = size_of::<UdpHdr>();
 pub const LENGTH: usize = GUE + 4;
-pub type Header = [u8; LENGTH];
+type Header = [u8; LENGTH];
 
 /// The protocol inside, if the UDP header at `at` is followed by one of our GUE headers.
 #[inline(always)]

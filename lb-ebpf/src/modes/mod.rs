@@ -3,7 +3,7 @@
 mod dsr;
 pub mod gue;
 pub mod nat;
-pub mod tunnel;
+mod tunnel;
 
 use lb_common::{
     backend::{Backend, Mode},

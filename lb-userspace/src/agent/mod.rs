@@ -6,3 +6,6 @@ mod server;
 
 pub use protocol::{Advice, State, Weight};
 pub use server::{Options, run};
+
+/// Where an agent listens and is asked, by default.
+pub const PORT: u16 = 9777;

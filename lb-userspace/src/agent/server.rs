@@ -18,9 +18,11 @@ use tokio::{
     time,
 };
 
-use super::gauge::{Gauge, Jiffies};
+use super::{
+    PORT,
+    gauge::{Gauge, Jiffies},
+};
 
-const PORT: u16 = 9777;
 /// A reading this old is not reported, as when the load file's disk hangs.
 const STALE: Duration = Duration::from_secs(5);
 /// How long a client has to hang up, and how many are waited for at once.
@@ -131,6 +133,13 @@ mod tests {
 
     use super::*;
 
+    /// Moves this thread, and so the test's runtime, off the host's network.
+    fn isolate() {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).expect("this test needs root");
+        let status = std::process::Command::new("ip").args(["link", "set", "lo", "up"]).status();
+        assert!(status.expect("this test needs `ip`").success());
+    }
+
     async fn wait_for(address: SocketAddr, expected: &str) {
         let deadline = Instant::now() + Duration::from_secs(20);
         loop {
@@ -148,6 +157,7 @@ mod tests {
 
     #[tokio::test]
     async fn one_listener_takes_both_families() {
+        isolate();
         let listener = listen((Ipv6Addr::UNSPECIFIED, 0).into()).unwrap();
         let port = listener.local_addr().unwrap().port();
         for host in ["127.0.0.1", "::1"] {
@@ -158,6 +168,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_agent_follows_its_files_whatever_other_clients_do() {
+        isolate();
         let directory = std::env::temp_dir().join(format!("weir-agent-{}", std::process::id()));
         fs::create_dir_all(&directory).unwrap();
         let (load, drain) = (directory.join("load"), directory.join("drain"));

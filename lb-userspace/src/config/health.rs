@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use lb_common::{hash::mix, net::Protocol};
+use lb_common::{hash::digest, net::Protocol};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 
@@ -208,11 +208,5 @@ fn tls(file: &mut file::Health, place: &Place, report: &mut Report) -> Tls {
         );
         Vec::new()
     });
-    Tls::CaFile(
-        path.into(),
-        certificates
-            .iter()
-            .flat_map(|it| it.iter())
-            .fold(0, |hash, &byte| mix(hash ^ u64::from(byte))),
-    )
+    Tls::CaFile(path.into(), digest(certificates.iter().flat_map(|it| it.iter().copied())))
 }

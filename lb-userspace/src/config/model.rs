@@ -95,10 +95,15 @@ impl Service {
     }
 
     /// Whether a backend may be full.
-    pub fn has_limits(&self) -> bool {
+    fn has_limits(&self) -> bool {
         self.tracked
             && (self.agent.is_some()
                 || self.backends.iter().any(|backend| backend.max_connections.is_some()))
+    }
+
+    /// Whether its lookup table alone chooses, with no scheduler or limit to ask.
+    pub fn is_by_table(&self) -> bool {
+        self.scheduler.is_hashed() && !self.has_limits()
     }
 
     /// What the data plane must measure of its backends.

@@ -24,7 +24,6 @@ const TCP_IDLE: Duration = Duration::from_mins(124);
 const UDP_IDLE: Duration = Duration::from_mins(2);
 const DRAIN: Duration = Duration::from_mins(5);
 const GUE_PORT: u16 = 6080;
-const AGENT_PORT: u16 = 9777;
 const LONGEST_NAME: usize = 200;
 
 pub fn service(file: file::Service, place: &Place, report: &mut Report) -> Option<Service> {
@@ -118,7 +117,7 @@ fn agent(file: Option<file::Agent>, place: &Place, report: &mut Report) -> Optio
         place.key("interval"),
         report,
     );
-    Some(Agent { port: file.port.map_or(AGENT_PORT, |port| port.0.0 as u16), interval })
+    Some(Agent { port: file.port.map_or(crate::agent::PORT, |port| port.0.0 as u16), interval })
 }
 
 fn check_scheduling(service: &Service, place: &Place, report: &mut Report) {

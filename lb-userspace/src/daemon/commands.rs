@@ -15,22 +15,15 @@ impl Balancer {
     pub fn obey(&mut self, Command { target, action }: &Command) -> Result<(), Failure> {
         let in_force =
             self.in_force.as_ref().ok_or_else(|| Failure::internal("the daemon is not ready"))?;
-        let retiring = || {
-            self.ledger
-                .backends
-                .iter()
-                .filter(|(_, record)| is_retiring(record, target))
-                .map(|(&id, _)| id)
-                .collect::<Vec<_>>()
-        };
-        // A backend that has left the file can still be waited for, or cut off.
-        let ids = match (find(in_force, target), action) {
-            (Ok(id), _) => [vec![id], retiring()].concat(),
-            (Err(_), Action::Set(Admin::Draining | Admin::Disabled)) if !retiring().is_empty() => {
-                retiring()
-            }
+        let retiring =
+            self.ledger.backends.iter().filter(|(_, record)| is_retiring(record, target));
+        let mut ids: Vec<_> = retiring.map(|(&id, _)| id).collect();
+        match (find(in_force, target), action) {
+            (Ok(id), _) => ids.push(id),
+            // A backend that has left the file can still be waited for, or cut off.
+            (Err(_), Action::Set(Admin::Draining | Admin::Disabled)) if !ids.is_empty() => {}
             (Err(failure), _) => return Err(failure),
-        };
+        }
         let outcome = self.amend(|ledger| {
             for id in ids {
                 ledger.backends.entry(id).and_modify(|record| match *action {

@@ -74,7 +74,10 @@ impl Loads {
             .map(|(id, _)| id)
             .collect();
         let before = std::mem::take(&mut self.errors);
-        let Some(tick) = balancer.kernel.now().ok().filter(|_| !watched.is_empty()) else { return };
+        if watched.is_empty() {
+            return;
+        }
+        let Ok(tick) = balancer.kernel.now() else { return };
         let census = Census::take(store, plan, tick);
         for id in watched {
             let gauge = &store.gauge(id).active;

@@ -18,7 +18,10 @@ use aya::{
 };
 use lb_common::diversion::Diversion;
 
-use super::{pins::Pins, program::OBJECT};
+use super::{
+    pins::Pins,
+    program::{OBJECT, named},
+};
 use crate::plan::Wiring;
 
 const HOOKS: [(&str, TcAttachType); 2] =
@@ -84,7 +87,7 @@ impl Diverter {
                 _ = tc::qdisc_add_clsact(name);
             }
             let attach = |(program, hook)| {
-                let program = classifier(object, program)?;
+                let program = named::<SchedClassifier>(object, program)?;
                 let id = program.attach(name, hook)?;
                 anyhow::Ok(program.take_link(id)?)
             };
@@ -100,17 +103,10 @@ impl Diverter {
     }
 }
 
-fn classifier<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier> {
-    Ok(object
-        .program_mut(name)
-        .with_context(|| format!("the BPF object has no program {name}"))?
-        .try_into()?)
-}
-
 fn load() -> Result<(Ebpf, Diversions)> {
     let mut object = EbpfLoader::new().btf(None).load(OBJECT)?;
     for (name, _) in HOOKS {
-        classifier(&mut object, name)?.load()?;
+        named::<SchedClassifier>(&mut object, name)?.load()?;
     }
     let table = object.take_map("DIVERSIONS").context("DIVERSIONS")?.try_into()?;
     Ok((object, Diversions(Arc::new(Mutex::new(table)))))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader, TestRun, TestRunOptions, VerifierLogLevel,
     maps::{LpmTrie, Map, ProgramArray, lpm_trie},
-    programs::{ProgramFd, Xdp},
+    programs::{self, ProgramError, ProgramFd, Xdp},
 };
 use bytemuck::Zeroable;
 use lb_common::{
@@ -89,7 +89,7 @@ impl Program {
         let mut object = loader.load(OBJECT).context("cannot make the program's maps")?;
         let main = if blueprint.features.any(Features::VLANS) { "weir_vlans" } else { "weir" };
         for name in [main, LONG_WAY, SWITCH, CLOCK] {
-            xdp(&mut object, name)?
+            named::<Xdp>(&mut object, name)?
                 .load()
                 .with_context(|| format!("the kernel refused the program {name}"))?;
         }
@@ -108,7 +108,7 @@ impl Program {
         }
 
         let stages = object.take_map("STAGES").context("STAGES")?;
-        let stages_pin = format!("stages-{}", xdp(&mut object, main)?.info()?.id());
+        let stages_pin = format!("stages-{}", named::<Xdp>(&mut object, main)?.info()?.id());
         let mut program =
             Self { _events: Events::relay(&mut object)?, object, stages, stages_pin, main };
         let long_way = program.xdp(LONG_WAY)?.fd()?.try_clone()?;
@@ -121,7 +121,7 @@ impl Program {
     }
 
     pub fn xdp(&mut self, name: &str) -> Result<&mut Xdp> {
-        xdp(&mut self.object, name)
+        named::<Xdp>(&mut self.object, name)
     }
 
     pub fn set_stage(&mut self, stage: Stage, program: &ProgramFd) -> Result<()> {
@@ -139,7 +139,11 @@ impl Program {
     }
 }
 
-fn xdp<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Xdp> {
+/// One of an object's programs, as its own kind.
+pub fn named<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut programs::Program, Error = ProgramError>,
+{
     Ok(object
         .program_mut(name)
         .with_context(|| format!("the BPF object has no program {name}"))?

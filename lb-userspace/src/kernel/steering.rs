@@ -114,23 +114,20 @@ impl Steering {
         self.written_backends
             .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
 
+        let changed: Vec<_> = (plan.pools.iter().enumerate())
+            .filter(|&(index, pool)| self.written_pools[index] != *pool)
+            .collect();
+
         // The data plane passes over a backend that takes no new flows. So one may go out before
         // its tables say so, as long as most of its pool stays in.
-        let leaving: HashSet<_> = (plan.pools.iter().zip(&self.written_pools))
-            .filter(|(new, old)| new != old)
-            .flat_map(|(new, old)| must_wait(new, old))
+        let leaving: HashSet<_> = (changed.iter())
+            .flat_map(|&(index, pool)| must_wait(pool, &self.written_pools[index]))
             .collect();
         for (id, backend) in plan.backends.iter().enumerate() {
             let takes = if leaving.contains(&id) { Takes::New } else { backend.takes };
             self.write_backend(id, Backend { takes, ..*backend });
         }
 
-        let changed: Vec<_> = plan
-            .pools
-            .iter()
-            .enumerate()
-            .filter(|&(index, pool)| self.written_pools[index] != *pool)
-            .collect();
         for batch in changed.chunks(BATCH) {
             let recipes = batch.iter().filter_map(|(_, pool)| pool.recipe.as_ref());
             self.tables.acquire(recipes, predecessor.map(|old| &old.tables));
@@ -201,18 +198,15 @@ impl Steering {
 /// it hashes and those that stay have three quarters of its weight.
 fn must_wait(new: &Pool, old: &Pool) -> Vec<usize> {
     let staying: HashSet<_> = new.members.iter().map(|member| member.backend).collect();
-    let weights = || {
-        old.members
-            .iter()
-            .zip(&old.weights)
-            .map(|(member, &weight)| (staying.contains(&member.backend), u64::from(weight)))
-    };
-    let (kept, all) = weights().fold((0, 0), |(kept, all), (stays, weight)| {
-        (kept + u64::from(stays) * weight, all + weight)
-    });
-    old.members
-        .iter()
-        .filter(|_| kept * 4 < all * 3 || !old.hashed)
-        .map(|member| member.backend.0 as usize)
-        .collect()
+    let (mut kept, mut all) = (0, 0);
+    for (member, &weight) in old.members.iter().zip(&old.weights) {
+        all += u64::from(weight);
+        if staying.contains(&member.backend) {
+            kept += u64::from(weight);
+        }
+    }
+    if old.hashed && kept * 4 >= all * 3 {
+        return Vec::new();
+    }
+    old.members.iter().map(|member| member.backend.0 as usize).collect()
 }

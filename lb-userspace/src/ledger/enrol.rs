@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use lb_common::{
     flow::Geometry,
-    hash::mix,
+    hash::digest,
     ids::{AddressId, BackendId, LinkId},
     net::Protocol,
 };
@@ -105,9 +105,7 @@ impl Ledger {
                 renamed.insert(name, &service.name);
                 token = Some(old.token);
             }
-            let token = token.unwrap_or_else(|| {
-                service.name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))) as u32 | 1
-            });
+            let token = token.unwrap_or_else(|| digest(service.name.bytes()) as u32 | 1);
             let listens = Listens {
                 vips: service.vips.clone(),
                 ports: service.ports,

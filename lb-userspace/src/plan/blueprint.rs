@@ -76,7 +76,7 @@ impl Blueprint {
             self.turn_on(Features::FILTERS);
             self.add_rules(id, service);
         }
-        let by_table = service.scheduler.is_hashed() && !service.has_limits();
+        let by_table = service.is_by_table();
         if !by_table {
             self.turn_on(Features::SCHEDULERS);
         }

@@ -39,7 +39,7 @@ impl Pool {
         }
         let mut pool = Self {
             candidates: service.backends.len(),
-            hashed: service.scheduler.is_hashed() && !service.has_limits(),
+            hashed: service.is_by_table(),
             ..Self::default()
         };
         let last_resort = service.when_all_down == WhenAllDown::UseAll;

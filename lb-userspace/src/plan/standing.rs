@@ -82,12 +82,7 @@ impl Standing {
             },
             nominal_weight,
             weight,
-            // To HAProxy's agents, zero means no limit.
-            max_connections: heard
-                .advice
-                .max_connections
-                .or(backend.max_connections)
-                .filter(|&most| most > 0),
+            max_connections: heard.advice.max_connections.or(backend.max_connections),
             checked: probe.is_some() && heard.advice.state != State::Maint,
             verdict,
             advice: heard.advice,

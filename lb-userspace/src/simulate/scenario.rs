@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Options;
 use crate::{
     config::{Config, Endpoint, Service, Source},
+    plan::WEIGHT_UNIT,
     table::{self, Member},
 };
 
@@ -39,9 +40,8 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The daemon's weights are in hundredths too, so that a share of a small one is not zero.
     pub fn member(&self) -> Member {
-        let weight = u32::from(self.weight) * 100;
+        let weight = u32::from(self.weight) * WEIGHT_UNIT;
         Member { identity: table::identity(self.endpoint), weight, live: true }
     }
 }
