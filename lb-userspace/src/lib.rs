@@ -8,17 +8,24 @@
 
 mod adaptive;
 mod agent;
+mod announce;
 pub mod cli;
 mod clock;
 pub mod config;
 mod control;
 mod daemon;
+mod dns;
+mod doctor;
+mod etcd;
 mod health;
+mod import;
 pub mod kernel;
 mod ledger;
+mod metrics;
 mod network;
 mod plan;
 mod simulate;
 mod state_dir;
 mod subset;
 pub mod table;
+mod top;

@@ -6,6 +6,8 @@
 pub mod backend;
 pub mod client;
 pub mod driver;
+pub mod etcd;
+pub mod fleet;
 pub mod flood;
 pub mod frames;
 pub mod fuzz;

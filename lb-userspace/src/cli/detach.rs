@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::{control::Client, kernel, state_dir::StateDir};
+use crate::{announce, control::Client, kernel, state_dir::StateDir};
 
 pub async fn detach(state: &StateDir, client: &Client) -> Result<()> {
     kernel::check_privileges()?;
     let mut asked = None;
     for _ in 0..500 {
         if let Some(_lock) = state.lock()? {
+            announce::withdraw(state).await;
             let found = kernel::detach(state)? || matches!(asked, Some(Ok(())));
             state.remove();
             return super::print(if found {

@@ -2,6 +2,8 @@
 
 mod detach;
 mod drain;
+mod generate;
+mod serving;
 mod status;
 
 use std::{
@@ -18,8 +20,9 @@ use crate::{
     agent,
     config::Source,
     control::{Client, Failure, Target, Weighting},
-    daemon, simulate,
+    daemon, doctor, etcd, import, simulate,
     state_dir::StateDir,
+    top,
 };
 
 /// A layer-4 load balancer on XDP
@@ -43,7 +46,12 @@ struct ConfigFile {
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon in the foreground. SIGHUP reloads. Forwarding goes on when it exits
-    Run(ConfigFile),
+    Run {
+        #[command(flatten)]
+        file: ConfigFile,
+        #[command(flatten)]
+        etcd: etcd::Follow,
+    },
     /// Validate a config file, without root
     Check(ConfigFile),
     /// Apply the daemon's config file again, or fail and change nothing
@@ -56,6 +64,10 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Watch rates, shares, health and drops, live
+    Top(top::Options),
+    /// Look for faults in the set-up, and print the command that mends each
+    Doctor(doctor::Options),
     /// Give a backend no new connections
     Drain {
         #[command(flatten)]
@@ -78,6 +90,18 @@ enum Command {
         /// From 0 to 65535
         weight: u16,
     },
+    /// Withdraw every announcement. Forwarding goes on
+    Leave,
+    /// Undo leave
+    Join,
+    /// Succeed only if this balancer should get traffic, for keepalived to track
+    Serving(serving::Options),
+    /// Validate a config file, and store its services in etcd for a fleet to follow
+    Publish(etcd::Publish),
+    /// Turn ipvsadm-save output or a keepalived.conf into a config, without root
+    Import(import::Options),
+    /// Print the config's JSON Schema, shell completions or the man page
+    Generate(generate::Options),
     /// Compare schedulers or subsetting rules on simulated traffic, without root
     Simulate(simulate::Options),
     /// On a backend: report its load to balancers, and drain it on request
@@ -92,7 +116,7 @@ pub fn main() -> ExitCode {
 
     let mut runtime = match arguments.command {
         // The daemon's loop has the main thread, so probes go on while it loads a program.
-        Command::Run(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Run { .. } => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let outcome = runtime
@@ -123,7 +147,7 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
     let state = StateDir::new(state_dir.as_deref());
     let client = Client(state.socket());
     match command {
-        Command::Run(file) => daemon::run(&file.config, &state).await,
+        Command::Run { file, etcd } => daemon::run(file.config, etcd, &state).await,
         Command::Check(file) => {
             let services = Source::read(&file.config)?.parse()?.services;
             let backends = services.iter().map(|service| service.backends.len()).sum();
@@ -142,6 +166,14 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
             print(simulate::run(&options).map_err(blame)?.trim_end())
         }
         Command::Agent(options) => agent::run(options).await,
+        Command::Top(options) => top::run(options, &client).await,
+        Command::Doctor(options) => doctor::run(options, &state, &client).await,
+        Command::Leave => client.post("leave", &()).await,
+        Command::Join => client.post("join", &()).await,
+        Command::Serving(options) => serving::run(&options, &client).await,
+        Command::Publish(options) => etcd::publish(options).await,
+        Command::Import(options) => import::run(&options),
+        Command::Generate(options) => generate::run(&options),
         Command::Reload => client.post("reload", &()).await,
         Command::Detach => detach::detach(&state, &client).await,
         Command::Status { json: true } => print(str::from_utf8(&client.get("status").await?)?),
@@ -163,10 +195,10 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
 }
 
 /// Unlike `println!`, it does not panic when the pipe is closed.
-fn print(text: impl std::fmt::Display) -> Result<()> {
+pub(crate) fn print(text: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout().lock(), "{text}")?)
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

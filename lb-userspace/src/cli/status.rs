@@ -5,6 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use crate::{
     config::Endpoint,
     control::status::{Backend, Health, Service, Status},
+    daemon::Presence,
 };
 
 pub fn render(status: &Status) -> String {
@@ -38,7 +39,19 @@ pub fn render(status: &Status) -> String {
         .chain(tables)
         .chain([counts("Pressure", &status.pressure), counts("Drops", &status.drops)]);
 
-    let mut sections = vec![interfaces.collect::<Vec<_>>().join("\n")];
+    let presence = match status.presence {
+        Presence::Joined => None,
+        Presence::Joining => Some("Nothing is announced until the peers' flows are in".to_owned()),
+        Presence::Left => Some("Nothing is announced until `weir join`".to_owned()),
+    };
+    let reload =
+        status.reloads.error.as_ref().map(|error| format!("The last reload failed: {error}"));
+    let heading = interfaces
+        .chain(presence)
+        .chain(status.etcd.as_ref().map(ToString::to_string))
+        .chain(reload);
+
+    let mut sections = vec![heading.collect::<Vec<_>>().join("\n")];
     sections.extend(status.services.iter().map(service));
     sections.push(totals.collect::<Vec<_>>().join("\n"));
     sections.join("\n\n")

@@ -1,6 +1,10 @@
 //! The file as it is written. Every key is optional here, so that one flaw does not hide the next.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use lb_common::{backend::Mode, net::Protocol, schedule::Scheduler, service::HashKey};
@@ -21,7 +25,34 @@ pub struct File {
     pub xdp: Key<XdpMode>,
     pub hash_seed: Key<Number<0, { u64::MAX }>>,
     pub limits: Option<FileLimits>,
+    pub metrics: Key<Optional<SocketAddr>>,
     pub services: Option<List<Service>>,
+    pub announce: Option<Brief<Off, Announce>>,
+    pub sync: Option<Brief<Off, Sync>>,
+    pub dns: Option<Brief<Off, Dns>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Announce {
+    pub route_table: Key<Number<1, { u32::MAX as u64 }>>,
+    pub arp: Key<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sync {
+    pub listen: Key<SocketAddr>,
+    pub peers: Keys<SocketAddr>,
+    pub key_file: Key<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dns {
+    pub listen: Key<SocketAddr>,
+    pub ttl: Key<Duration>,
+    pub names: Option<BTreeMap<String, List<Scalar<String>>>>,
 }
 
 #[derive(Debug, Default, Deserialize)]

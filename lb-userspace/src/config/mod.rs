@@ -2,12 +2,14 @@
 
 mod backends;
 mod file;
+mod fleet;
 mod health;
 mod locate;
 mod model;
 mod problem;
 mod read;
 mod service;
+pub(crate) mod shared;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -15,6 +17,7 @@ mod values;
 
 use std::{fs::File, io::Read, path::Path};
 
+pub use fleet::{Announce, Dns, Sync};
 pub use health::{Check, Health, Http, Method, Tls};
 pub use model::*;
 pub use problem::{Flaw, Place, Problems};

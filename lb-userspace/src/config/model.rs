@@ -18,7 +18,7 @@ use lb_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Health, values::Parse};
+use super::{Announce, Dns, Health, Sync, values::Parse};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -26,7 +26,11 @@ pub struct Config {
     pub xdp: XdpMode,
     pub hash_seed: u64,
     pub limits: Limits,
+    pub metrics: Option<SocketAddr>,
     pub services: Vec<Service>,
+    pub announce: Announce,
+    pub sync: Option<Sync>,
+    pub dns: Option<Dns>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

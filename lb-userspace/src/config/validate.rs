@@ -8,9 +8,10 @@ use std::{
 use super::{
     Config, Limits, Place, Service,
     file::File,
+    fleet,
     problem::Report,
     service,
-    values::{List, Scalar},
+    values::{Brief, List, Scalar},
 };
 
 /// Complains of a key that is missing.
@@ -96,12 +97,19 @@ pub fn config(file: File, report: &mut Report) -> Config {
     check_listeners(&services, report);
     check_limits(&services, limits, report);
 
+    let services: Vec<_> = services.into_iter().map(|(_, service)| service).collect();
+    let announce = file.announce.and_then(Brief::long).unwrap_or_default();
+    let (sync, dns) = (file.sync.and_then(Brief::long), file.dns.and_then(Brief::long));
     Config {
         interfaces,
         xdp: file.xdp.map(|mode| mode.0).unwrap_or_default(),
         hash_seed: file.hash_seed.map_or(0, |seed| seed.0.0),
         limits,
-        services: services.into_iter().map(|(_, service)| service).collect(),
+        metrics: file.metrics.and_then(|address| address.0.0),
+        announce: fleet::announce(announce, &top.key("announce"), report),
+        sync: sync.and_then(|sync| fleet::sync(sync, &top.key("sync"), report)),
+        dns: dns.and_then(|dns| fleet::dns(dns, &services, &top.key("dns"), report)),
+        services,
     }
 }
 

@@ -229,6 +229,14 @@ impl Parse for IpAddr {
     }
 }
 
+impl Parse for SocketAddr {
+    const EXPECTED: &'static str = "an address and a port, such as 10.0.0.2:9180 or \"[::1]:9180\"";
+
+    fn parse(text: &str) -> Result<Self, Flaw> {
+        text.parse().ok().filter(|it: &Self| it.port() != 0).ok_or_else(|| Self::refuse(text))
+    }
+}
+
 impl Parse for Endpoint {
     const EXPECTED: &'static str = "an address, with or without a port";
 

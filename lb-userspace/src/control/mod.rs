@@ -11,15 +11,19 @@ use serde::{Deserialize, Serialize};
 pub use server::serve;
 use tokio::sync::oneshot;
 
-use crate::{config::Problems, daemon::Snapshot, ledger::Admin};
+use crate::{config::Problems, ledger::Admin};
 
 pub type Reply = oneshot::Sender<Result<(), Failure>>;
 
 /// What the socket asks of the daemon's loop.
 pub enum Request {
-    Status(oneshot::Sender<anyhow::Result<Snapshot>>),
     Reload(Reply),
     Command(Command, Reply),
+    /// `join` or `leave`.
+    Attend {
+        present: bool,
+        reply: Reply,
+    },
     Detach(Reply),
 }
 

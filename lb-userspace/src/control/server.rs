@@ -18,13 +18,16 @@ use tokio::{
 };
 
 use super::{Action, Command, Failure, Request, Weighting, status::Status};
-use crate::ledger::Admin;
+use crate::{daemon::View, ledger::Admin};
 
 #[derive(Clone)]
-struct Daemon(mpsc::Sender<Request>);
+struct Daemon {
+    requests: mpsc::Sender<Request>,
+    view: View,
+}
 
 /// The caller must hold the state folder's lock.
-pub fn serve(socket: &Path) -> Result<mpsc::Receiver<Request>> {
+pub fn serve(socket: &Path, view: View) -> Result<mpsc::Receiver<Request>> {
     _ = fs::remove_file(socket);
     let listener = UnixListener::bind(socket)
         .with_context(|| format!("cannot listen on {}", socket.display()))?;
@@ -33,6 +36,11 @@ pub fn serve(socket: &Path) -> Result<mpsc::Receiver<Request>> {
     let set = |admin| {
         post(async move |State(daemon): State<Daemon>, body: Bytes| {
             daemon.command(parse(&body)?, Action::Set(admin)).await
+        })
+    };
+    let attend = |present| {
+        post(async move |State(daemon): State<Daemon>| {
+            daemon.ask(|reply| Request::Attend { present, reply }).await?
         })
     };
     let (sender, requests) = mpsc::channel(64);
@@ -50,7 +58,9 @@ pub fn serve(socket: &Path) -> Result<mpsc::Receiver<Request>> {
         .route("/v1/disable", set(Admin::Disabled))
         .route("/v1/enable", set(Admin::Enabled))
         .route("/v1/weight", post(weight))
-        .with_state(Daemon(sender));
+        .route("/v1/leave", attend(false))
+        .route("/v1/join", attend(true))
+        .with_state(Daemon { requests: sender, view });
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(requests)
 }
@@ -61,7 +71,7 @@ impl Daemon {
         request: impl FnOnce(oneshot::Sender<T>) -> Request,
     ) -> Result<T, Failure> {
         let (reply, answer) = oneshot::channel();
-        _ = self.0.send(request(reply)).await;
+        _ = self.requests.send(request(reply)).await;
         answer.await.map_err(|_| Failure::internal("the daemon is exiting"))
     }
 
@@ -77,7 +87,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
 }
 
 async fn status(State(daemon): State<Daemon>) -> Result<Json<Status>, Failure> {
-    let snapshot = daemon.ask(Request::Status).await?.map_err(|error| Failure::from(&error))?;
+    let snapshot = daemon.view.latest().await.map_err(|error| Failure::from(&error))?;
     let status = tokio::task::spawn_blocking(move || Status::new(&snapshot)).await;
     status.map(Json).map_err(|error| Failure::internal(error.to_string()))
 }

@@ -14,7 +14,8 @@ use crate::{
     agent::State,
     clock::Moment,
     config,
-    daemon::Snapshot,
+    daemon::{Presence, Reloads, Snapshot},
+    etcd,
     kernel::{Census, Hook},
     ledger::{Admin, Tenure},
     plan::{Standing, WEIGHT_UNIT},
@@ -22,6 +23,9 @@ use crate::{
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Status {
+    pub presence: Presence,
+    pub reloads: Reloads,
+    pub etcd: Option<etcd::Status>,
     pub interfaces: Vec<Interface>,
     pub services: Vec<Service>,
     /// Backends that have left the config, and still have connections.
@@ -43,6 +47,8 @@ pub struct Interface {
 pub struct Service {
     pub name: String,
     pub vips: Vec<IpAddr>,
+    /// Those that have a backend for new connections.
+    pub serving_vips: Vec<IpAddr>,
     pub port: String,
     pub protocol: Protocol,
     pub mode: Mode,
@@ -103,8 +109,8 @@ pub struct FlowTable {
 
 impl Status {
     pub fn new(snapshot: &Snapshot) -> Self {
-        let Snapshot { config, plan, ledger, topology, store, attachment, now } = snapshot;
-        let mut census = Census::take(store, plan, *now);
+        let Snapshot { config, plan, ledger, topology, store, attachment, clock, .. } = snapshot;
+        let mut census = Census::take(store, plan, clock.now());
         for (id, successor) in
             ledger.backends.iter().filter_map(|(id, record)| Some((id, record.successor?)))
         {
@@ -122,9 +128,10 @@ impl Status {
                 reason: Some("the interface is missing".to_owned()),
             },
         };
-        let service = |(service, standings): (&config::Service, &Vec<Standing>)| Service {
+        let service = |(index, service): (usize, &config::Service)| Service {
             name: service.name.to_string(),
             vips: service.vips.clone(),
+            serving_vips: snapshot.serving_vips(index).collect(),
             port: service.ports.to_string(),
             protocol: service.protocol,
             mode: service.mode,
@@ -132,7 +139,7 @@ impl Status {
             backends: service
                 .backends
                 .iter()
-                .zip(standings)
+                .zip(&plan.standings[index])
                 .map(|(it, standing)| Backend::new(service, it, standing, snapshot, &census))
                 .collect(),
         };
@@ -164,8 +171,11 @@ impl Status {
                 },
             );
         Self {
+            presence: snapshot.presence,
+            reloads: snapshot.reloads.clone(),
+            etcd: snapshot.etcd.status(),
             interfaces: config.interfaces.iter().map(interface).collect(),
-            services: config.services.iter().zip(&plan.standings).map(service).collect(),
+            services: config.services.iter().enumerate().map(service).collect(),
             retiring: retiring.collect(),
             tables: tables.filter(|table| table.limit > 0).collect(),
             pressure: Pressure::ALL

@@ -1,17 +1,17 @@
 //! The daemon's state, and the one path by which any change reaches the kernel.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use lb_common::{ids::BackendId, time::Tick};
+use lb_common::ids::BackendId;
 use tokio::sync::{mpsc, watch};
 
-use super::journal;
+use super::{journal, origin::Candidate};
 use crate::{
     clock::Moment,
-    config::{Config, Flaw, Place, Source},
+    config::Config,
     health::{Monitor, News, Report},
-    kernel::{self, Attachment, Diverter, Kernel, Store},
+    kernel::{self, Diverter, Kernel},
     ledger::Ledger,
     network::{Topology, Wanted},
     plan::{self, Facts, Plan, Wiring},
@@ -20,59 +20,6 @@ use crate::{
 const LEDGER: &str = "ledger";
 const FINDINGS: &str = "findings";
 
-/// A valid config that is not yet in force.
-pub struct Candidate {
-    source: Source,
-    pub config: Arc<Config>,
-}
-
-impl Candidate {
-    pub fn read(path: &Path) -> Result<Self> {
-        let source = Source::read(path)?;
-        Ok(Self { config: source.parse()?.into(), source })
-    }
-
-    pub fn check_interfaces(&self, topology: &Topology) -> Result<()> {
-        for (index, name) in self.config.interfaces.iter().enumerate() {
-            let flaw = match topology.device_named(name) {
-                None => {
-                    let names: Vec<_> = topology
-                        .devices
-                        .values()
-                        .filter(|it| it.mac.is_some())
-                        .take(20)
-                        .map(|it| &it.name[..])
-                        .collect();
-                    Flaw::new(
-                        format!("this host has no interface {name:?}"),
-                        format!("use one that it has: {}", names.join(", ")),
-                    )
-                }
-                Some((_, device)) if device.mac.is_none() => Flaw::new(
-                    format!("{name} is not Ethernet"),
-                    "name the interface that carries it",
-                ),
-                Some((_, device)) => match device
-                    .controller
-                    .and_then(|index| topology.devices.get(&index))
-                    .filter(|it| it.mac.is_some() && !it.is_vrf)
-                {
-                    Some(controller) => Flaw::new(
-                        format!("{name} is a port of {}", controller.name),
-                        format!("name {} instead", controller.name),
-                    ),
-                    None => continue,
-                },
-            };
-            return Err(self
-                .source
-                .object(Place::default().key("interfaces").index(index), flaw)
-                .into());
-        }
-        Ok(())
-    }
-}
-
 /// What is in force.
 #[derive(Clone)]
 pub struct InForce {
@@ -80,22 +27,11 @@ pub struct InForce {
     pub plan: Arc<Plan>,
 }
 
-/// All that a reader needs, so that it can take its time without holding up the daemon.
-pub struct Snapshot {
-    pub config: Arc<Config>,
-    pub plan: Arc<Plan>,
-    pub ledger: Arc<Ledger>,
-    pub topology: Arc<Topology>,
-    pub store: Arc<Store>,
-    pub attachment: Attachment,
-    pub now: Tick,
-}
-
 pub struct Balancer {
     pub kernel: Kernel,
     pub ledger: Arc<Ledger>,
     pub in_force: Option<InForce>,
-    topology: Arc<Topology>,
+    pub topology: Arc<Topology>,
     wanted: watch::Sender<Wanted>,
     pub monitor: Monitor,
     diverter: Diverter,
@@ -306,16 +242,5 @@ impl Balancer {
                 .save(FINDINGS, &self.monitor.findings())
                 .unwrap_or_else(|error| log::warn!("{error:#}"));
         }
-    }
-
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        let (Some(InForce { config, plan }), Some(attachment)) =
-            (self.in_force.clone(), self.kernel.attachment().cloned())
-        else {
-            anyhow::bail!("the daemon is not ready");
-        };
-        let (ledger, topology, store) =
-            (self.ledger.clone(), self.topology.clone(), self.kernel.store.clone());
-        Ok(Snapshot { config, plan, ledger, topology, store, attachment, now: self.kernel.now()? })
     }
 }

@@ -3,24 +3,36 @@
 mod balancer;
 mod commands;
 mod journal;
+mod listeners;
 mod loads;
+mod origin;
 mod passive;
+mod presence;
+mod supervisor;
 mod upkeep;
+mod view;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-pub use balancer::Snapshot;
-use balancer::{Balancer, Candidate};
+use balancer::Balancer;
+use listeners::Listeners;
+pub use listeners::Server;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use origin::{Candidate, Origin};
+use presence::Membership;
+use supervisor::Supervisor;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::{mpsc, watch},
     time::{Instant, Interval, MissedTickBehavior, interval, sleep_until},
 };
+pub use view::{Presence, Reloads, Snapshot, View};
 
 use crate::{
+    announce::{self, Announcer},
     control::{self, Request},
+    doctor, etcd,
     health::Report,
     kernel::{self, Kernel},
     network::{self, Topology, Wanted},
@@ -30,9 +42,10 @@ use crate::{
 /// How long a start or a reload waits for a next hop that does not answer. ARP asks twice in this time.
 const NEXT_HOP_PATIENCE: Duration = Duration::from_millis(1500);
 
-pub async fn run(path: &Path, state: &StateDir) -> Result<()> {
+pub async fn run(path: PathBuf, etcd: etcd::Follow, state: &StateDir) -> Result<()> {
     let signals = Signals::listen()?;
-    let candidate = Candidate::read(path)?;
+    let mut origin = Origin::open(path, etcd, state).await?;
+    let candidate = origin.read()?;
     kernel::check_privileges()?;
     kernel::check_kernel()?;
     // Each probe under way takes a descriptor.
@@ -58,12 +71,21 @@ pub async fn run(path: &Path, state: &StateDir) -> Result<()> {
         );
     }
 
-    let requests = control::serve(&state.socket())?;
+    let (shown, view) = watch::channel(None);
+    let view = View(view);
+    let requests = control::serve(&state.socket(), view.clone())?;
+    tokio::spawn(doctor::log_local_findings(view.clone()));
     let mut ticks = interval(upkeep::TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut daemon = Daemon {
-        path,
+        origin,
         state,
+        membership: Membership::adopt(&balancer.kernel)?,
+        announcer: Announcer::adopt(&balancer.kernel.pins)?,
+        listeners: Listeners::new(view),
+        supervisor: Supervisor::new(),
+        reloads: Reloads::default(),
+        shown,
         balancer,
         signals,
         topology,
@@ -102,9 +124,15 @@ struct Change {
 }
 
 struct Daemon<'a> {
-    path: &'a Path,
+    origin: Origin,
     state: &'a StateDir,
     balancer: Balancer,
+    membership: Membership,
+    announcer: Announcer,
+    listeners: Listeners,
+    supervisor: Supervisor,
+    reloads: Reloads,
+    shown: watch::Sender<Option<Snapshot>>,
     signals: Signals,
     topology: watch::Receiver<Arc<Topology>>,
     reports: mpsc::UnboundedReceiver<Report>,
@@ -135,19 +163,27 @@ impl Daemon<'_> {
                     self.balancer.see(self.topology.borrow_and_update().clone());
                 }
                 Some(request) = self.requests.recv(), if ready => match request {
-                    Request::Status(reply) => _ = reply.send(self.balancer.snapshot()),
                     Request::Reload(reply) => self.queued.push(Some(reply)),
-                    Request::Command(command, reply) => _ = reply.send(self.balancer.obey(&command)),
+                    Request::Command(command, reply) => {
+                        let outcome = self.balancer.obey(&command);
+                        _ = self.show().await;
+                        _ = reply.send(outcome);
+                    }
+                    Request::Attend { present, reply } => _ = reply.send(self.attend(present).await),
                     Request::Detach(reply) => return self.detach(reply).await,
                 },
+                () = self.origin.changed() => self.queued.push(None),
                 _ = self.signals.hangup.recv() => self.queued.push(None),
                 _ = self.signals.interrupt.recv() => break,
                 _ = self.signals.terminate.recv() => break,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 _ = self.ticks.tick(), if ready => upkeep.tick(&mut self.balancer),
             }
-            self.advance()?;
+            self.advance().await?;
+            _ = self.show().await;
+            self.supervisor.feed_watchdog();
         }
+        self.supervisor.stopping();
         self.balancer.save_findings();
         if self.balancer.kernel.is_forwarding() && self.balancer.kernel.pins.outlive_us() {
             log::info!(
@@ -157,8 +193,44 @@ impl Daemon<'_> {
         Ok(())
     }
 
+    /// Lets readers see the present state, and the network what it can serve.
+    async fn show(&mut self) -> Result<()> {
+        let Balancer { in_force: Some(in_force), kernel, .. } = &self.balancer else {
+            return Ok(());
+        };
+        let snapshot = Snapshot {
+            config: in_force.config.clone(),
+            plan: in_force.plan.clone(),
+            ledger: self.balancer.ledger.clone(),
+            topology: self.balancer.topology.clone(),
+            store: kernel.store.clone(),
+            attachment: kernel.attachment().context("no program is loaded")?.clone(),
+            clock: kernel.clock()?,
+            presence: self.membership.presence(),
+            reloads: self.reloads.clone(),
+            timings: self.balancer.monitor.timings(),
+            etcd: self.origin.progress(),
+        };
+        let announced = self.announcer.follow(&snapshot, &kernel.pins).await;
+        self.shown.send_if_modified(|shown| {
+            let is_news = shown.as_ref().is_none_or(|shown| shown.differs(&snapshot));
+            *shown = Some(snapshot);
+            is_news
+        });
+        announced
+    }
+
+    async fn attend(&mut self, present: bool) -> Result<(), control::Failure> {
+        let outcome = match self.membership.attend(present, &self.balancer.kernel.pins) {
+            Ok(()) => self.show().await,
+            failed => failed,
+        };
+        outcome.map_err(|error| control::Failure::from(&error))
+    }
+
     fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
-        let prepared = self.balancer.prepare(Some(candidate.config.clone()));
+        let prepared = self.listeners.open(&candidate.config);
+        let prepared = prepared.and(self.balancer.prepare(Some(candidate.config.clone())));
         self.change = Some(Change {
             candidate,
             prepared,
@@ -168,7 +240,7 @@ impl Daemon<'_> {
     }
 
     /// Puts a change in force once it has settled, and starts the next. Only a failed start is an error.
-    fn advance(&mut self) -> Result<()> {
+    async fn advance(&mut self) -> Result<()> {
         let settled = |change: &mut Change| {
             change.prepared.is_err()
                 || self
@@ -177,27 +249,39 @@ impl Daemon<'_> {
         };
         if let Some(Change { candidate, prepared, waiting, .. }) = self.change.take_if(settled) {
             let starting = !self.balancer.is_ready();
-            match self.balancer.switch_to(candidate, prepared) {
-                Ok(()) if starting => log::info!("ready"),
-                Err(error) if starting => return Err(error),
-                outcome => Self::conclude(&outcome, waiting),
+            let outcome = self.balancer.switch_to(candidate, prepared);
+            if starting {
+                self.origin.conclude(&outcome);
+                outcome?;
+                _ = self.show().await;
+                log::info!("ready");
+                self.supervisor.ready();
+            } else {
+                self.conclude(&outcome, waiting).await;
             }
         }
         if self.change.is_none() && !self.queued.is_empty() {
             let waiting = self.queued.drain(..).flatten().collect();
-            match Candidate::read(self.path) {
+            match self.origin.read() {
                 Ok(candidate) => self.begin(candidate, waiting),
-                Err(error) => Self::conclude(&Err(error), waiting),
+                Err(error) => self.conclude(&Err(error), waiting).await,
             }
         }
         Ok(())
     }
 
-    fn conclude(reload: &Result<()>, waiting: Vec<control::Reply>) {
-        match reload {
-            Ok(()) => log::info!("reloaded"),
-            Err(error) => log::error!("the reload failed, and nothing has changed: {error:#}"),
+    async fn conclude(&mut self, reload: &Result<()>, waiting: Vec<control::Reply>) {
+        self.reloads.error = reload.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(error) = &self.reloads.error {
+            self.reloads.failed += 1;
+            log::error!("the reload failed, and nothing has changed: {error}");
+        } else {
+            self.reloads.succeeded += 1;
+            log::info!("reloaded");
         }
+        self.origin.conclude(reload);
+        self.balancer.in_force.iter().for_each(|it| self.listeners.keep(&it.config));
+        _ = self.show().await;
         for reply in waiting {
             _ = reply.send(reload.as_ref().map_err(control::Failure::from).copied());
         }
@@ -205,6 +289,7 @@ impl Daemon<'_> {
 
     /// The daemon does this itself, since only it may see the mount that its pins are in.
     async fn detach(&mut self, reply: control::Reply) -> Result<()> {
+        announce::withdraw(self.state).await;
         let outcome = kernel::detach(self.state).map(|_| log::info!("detached"));
         _ = reply.send(outcome.as_ref().map_err(control::Failure::from).copied());
         // Lets the answer out before the process ends.

@@ -5,6 +5,7 @@ mod datagram;
 mod http;
 mod probe;
 mod socket;
+mod timings;
 mod tls;
 mod verdict;
 
@@ -20,6 +21,7 @@ use anyhow::Result;
 pub use probe::Probe;
 use probe::{Prober, Pulse};
 use serde::{Deserialize, Serialize};
+pub use timings::Timings;
 use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
 pub use verdict::Verdict;
 
@@ -188,6 +190,10 @@ impl Monitor {
         if let Some((pulse, _)) = self.probes.get(probe) {
             pulse.hurry();
         }
+    }
+
+    pub fn timings(&self) -> Timings {
+        Timings
     }
 
     /// How long the probe has been taking to pass.

@@ -1,6 +1,7 @@
 //! Everything that touches BPF: the program, its maps, and the pins that outlive the daemon.
 
 mod attach;
+mod clock;
 mod diverter;
 mod events;
 mod flows;
@@ -20,6 +21,7 @@ use std::{collections::HashMap, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 pub(crate) use attach::{Attachment, Hook};
+pub(crate) use clock::Clock;
 pub(crate) use diverter::{Diversions, Diverted, Diverter};
 pub(crate) use flows::{Census, Sweep, redirect};
 pub(crate) use host::{check_kernel, check_privileges};
@@ -72,6 +74,10 @@ impl Kernel {
 
     pub fn now(&self) -> Result<Tick> {
         self.running.as_ref().context("no program is loaded")?.program.now()
+    }
+
+    pub fn clock(&self) -> Result<Clock> {
+        self.now().map(Clock::starting_at)
     }
 
     /// Puts a plan in force, or fails and leaves the one before it.

@@ -1,5 +1,6 @@
 //! The host's interfaces, routes and neighbours, as the kernel knows them.
 
+pub mod inspect;
 mod netlink;
 mod watch;
 

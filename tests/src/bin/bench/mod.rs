@@ -4,6 +4,8 @@ mod control;
 mod health;
 mod memory;
 mod packets;
+mod publish;
+mod refusals;
 mod requests;
 mod table;
 mod traffic;
@@ -29,6 +31,10 @@ enum Section {
     Schedulers,
     /// The cost of probing, and the time from a verdict to a changed table
     Health,
+    /// The time until a published config is in force on three balancers
+    Publish,
+    /// The time to refuse files that are too large, too deep, or full of aliases
+    Refusals,
 }
 
 #[derive(Clone, clap::Args)]
@@ -70,6 +76,8 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Table => table::run(),
             Section::Schedulers => packets::choices(options).and_then(|()| requests::run())?,
             Section::Health => health::run()?,
+            Section::Publish => publish::run()?,
+            Section::Refusals => refusals::run()?,
             Section::Control => control::run()?,
         }
     }

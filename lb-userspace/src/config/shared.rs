@@ -1,0 +1,1 @@
+//! A config in two parts: a host's own settings, and the services that a fleet shares.

@@ -1,0 +1,58 @@
+//! The servers that a config may ask for: `metrics`, `dns` and `sync`.
+//!
+//! Each reads its other settings from the [`View`], so only a new address starts it again.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use anyhow::{Context, Result};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::View;
+use crate::{config::Config, dns, metrics};
+
+/// A server, which runs until this is dropped.
+pub type Server = AbortOnDropHandle<()>;
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum Role {
+    Metrics,
+    Dns,
+}
+
+pub struct Listeners {
+    view: View,
+    running: HashMap<(Role, SocketAddr), Server>,
+}
+
+fn wanted(config: &Config) -> impl Iterator<Item = (Role, SocketAddr)> + use<> {
+    let addresses =
+        [(Role::Metrics, config.metrics), (Role::Dns, config.dns.as_ref().map(|dns| dns.listen))];
+    addresses.into_iter().filter_map(|(role, address)| Some((role, address?)))
+}
+
+impl Listeners {
+    pub fn new(view: View) -> Self {
+        Self { view, running: HashMap::new() }
+    }
+
+    /// Starts those of a config that is to come, so that a taken port fails the change.
+    pub fn open(&mut self, config: &Config) -> Result<()> {
+        for (role, address) in wanted(config) {
+            if self.running.contains_key(&(role, address)) {
+                continue;
+            }
+            let (key, server) = match role {
+                Role::Metrics => ("metrics", metrics::listen(address, self.view.clone())),
+                Role::Dns => ("dns", dns::listen(address, self.view.clone())),
+            };
+            let server = server.with_context(|| format!("`{key}` cannot listen on {address}"))?;
+            self.running.insert((role, address), server);
+        }
+        Ok(())
+    }
+
+    /// Ends those that the config in force does not have.
+    pub fn keep(&mut self, config: &Config) {
+        self.running.retain(|key, _| wanted(config).any(|wanted| wanted == *key));
+    }
+}

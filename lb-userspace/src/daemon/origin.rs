@@ -1,0 +1,92 @@
+//! Where the daemon's config comes from.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+
+use crate::{
+    config::{Config, Flaw, Place, Source},
+    etcd,
+    network::Topology,
+    state_dir::StateDir,
+};
+
+pub struct Origin {
+    path: PathBuf,
+}
+
+impl Origin {
+    /// It runs before the state folder's lock is taken, and before privileges are checked.
+    pub async fn open(path: PathBuf, _etcd: etcd::Follow, _state: &StateDir) -> Result<Self> {
+        Ok(Self { path })
+    }
+
+    pub fn read(&mut self) -> Result<Candidate> {
+        Candidate::read(&self.path)
+    }
+
+    /// Ends when there is something new to [read](Self::read). It may be cancelled.
+    pub async fn changed(&mut self) {
+        std::future::pending().await
+    }
+
+    /// Hears what became of the last [reading](Self::read), also if that itself failed.
+    pub fn conclude(&mut self, _outcome: &Result<()>) {}
+
+    pub fn progress(&self) -> etcd::Progress {
+        etcd::Progress
+    }
+}
+
+/// A valid config that is not yet in force.
+pub struct Candidate {
+    source: Source,
+    pub config: Arc<Config>,
+}
+
+impl Candidate {
+    pub fn read(path: &std::path::Path) -> Result<Self> {
+        let source = Source::read(path)?;
+        Ok(Self { config: source.parse()?.into(), source })
+    }
+
+    pub fn check_interfaces(&self, topology: &Topology) -> Result<()> {
+        for (index, name) in self.config.interfaces.iter().enumerate() {
+            let flaw = match topology.device_named(name) {
+                None => {
+                    let names: Vec<_> = topology
+                        .devices
+                        .values()
+                        .filter(|it| it.mac.is_some())
+                        .take(20)
+                        .map(|it| &it.name[..])
+                        .collect();
+                    Flaw::new(
+                        format!("this host has no interface {name:?}"),
+                        format!("use one that it has: {}", names.join(", ")),
+                    )
+                }
+                Some((_, device)) if device.mac.is_none() => Flaw::new(
+                    format!("{name} is not Ethernet"),
+                    "name the interface that carries it",
+                ),
+                Some((_, device)) => match device
+                    .controller
+                    .and_then(|index| topology.devices.get(&index))
+                    .filter(|it| it.mac.is_some() && !it.is_vrf)
+                {
+                    Some(controller) => Flaw::new(
+                        format!("{name} is a port of {}", controller.name),
+                        format!("name {} instead", controller.name),
+                    ),
+                    None => continue,
+                },
+            };
+            return Err(self
+                .source
+                .object(Place::default().key("interfaces").index(index), flaw)
+                .into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! How long probes take.
+
+#[derive(Clone, Default)]
+pub struct Timings;

@@ -1,0 +1,1 @@
+//! Questions about the host that only `doctor` asks.

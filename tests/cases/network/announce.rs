@@ -1,0 +1,1 @@
+//! Announcing VIPs.

@@ -1,0 +1,1 @@
+//! `flows`, `explain` and `capture`.

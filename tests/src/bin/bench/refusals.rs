@@ -1,0 +1,5 @@
+//! Times.
+
+pub fn run() -> anyhow::Result<()> {
+    anyhow::bail!("not written")
+}

@@ -1,0 +1,1 @@
+//! A real etcd in the lab.

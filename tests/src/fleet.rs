@@ -1,0 +1,1 @@
+//! Several balancers behind a router, with BIRD on each.
