@@ -58,8 +58,7 @@ impl Server {
         command
             .args(["backend", &self.name])
             .arg(&self.sick_note)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
+            .stdout(Stdio::null());
         if self.setup.is_tunnel() && !self.setup.kernel_tunnels {
             command.arg("--unwrap");
         }

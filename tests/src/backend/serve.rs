@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use nix::ifaddrs::getifaddrs;
+use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
@@ -39,10 +40,7 @@ pub fn serve(options: Options) -> Result<()> {
                 .filter(|it| it.scope_id() == 0)
                 .map(|it| it.ip().into()));
             for (ip, port) in ip.into_iter().flat_map(|ip| [(ip, PORT), (ip, OTHER_PORT)]) {
-                tokio::spawn(echo_datagrams(
-                    UdpSocket::bind(SocketAddr::new(ip, port)).await?,
-                    options,
-                ));
+                tokio::spawn(echo_datagrams(bind(SocketAddr::new(ip, port))?, options));
             }
         }
         tokio::try_join!(
@@ -52,6 +50,14 @@ pub fn serve(options: Options) -> Result<()> {
         )?;
         Ok(())
     })
+}
+
+/// On a busy machine a new IPv6 address is tentative for a while, even with no detection of duplicates.
+fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+    socket.set_freebind_v4(true)?;
+    socket.bind(&address.into())?;
+    UdpSocket::from_std(socket.into())
 }
 
 fn listen(port: u16) -> io::Result<TcpListener> {
