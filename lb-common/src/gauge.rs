@@ -2,6 +2,7 @@
 
 use crate::{
     memo::Note,
+    schedule::Load,
     time::{Tick, Ticks},
     word::{Word, rounds},
 };
@@ -14,7 +15,7 @@ pub struct Gauge {
     /// A [`Note`] of the handshakes under way, which halves each second since some never end.
     /// Without them, all SYNs within one round trip would choose the same backend.
     handshakes: Word,
-    /// See [`Load::time`](crate::schedule::Load::time).
+    /// See [`Load::time`].
     pub time: Word,
     spare: Word,
 }
@@ -31,6 +32,12 @@ impl Gauge {
     pub fn busy(&self, now: Tick) -> u32 {
         let handshakes = Self::decayed(Note(self.handshakes.get()), now).content();
         (self.active.get().cast_signed().max(0).cast_unsigned() + handshakes) as u32
+    }
+
+    /// What a scheduler goes by, for a backend with this weight and this most connections.
+    #[inline(always)]
+    pub fn load(&self, weight: u32, limit: u32, now: Tick) -> Load {
+        Load { active: self.busy(now), weight, time: self.time.get() as u32, limit }
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ pub mod flow;
 pub mod gauge;
 pub mod hash;
 pub mod ids;
+pub mod journal;
 pub mod link;
 pub mod memo;
 pub mod net;
@@ -24,8 +25,8 @@ pub mod rate;
 pub mod schedule;
 pub mod service;
 pub mod settings;
+pub mod tap;
 pub mod time;
-
 pub mod word;
 
 const _: () = assert!(cfg!(target_endian = "little"));

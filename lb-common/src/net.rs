@@ -158,6 +158,12 @@ impl Tuple {
         }
     }
 
+    /// Its source and its destination.
+    pub fn ends(&self) -> (core::net::SocketAddr, core::net::SocketAddr) {
+        let end = |address: Address, port: Port| (address.to_ip(self.family), port.number()).into();
+        (end(self.source, self.ports.source()), end(self.destination, self.ports.destination()))
+    }
+
     /// The tuple of a packet between two socket addresses of one family.
     pub fn between(
         source: core::net::SocketAddr,

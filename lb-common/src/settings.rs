@@ -32,9 +32,18 @@ impl Features {
     /// Some backend is [watched](crate::backend::Watch).
     pub const GAUGES: Self = Self(1 << 13);
     pub const AFFINITY: Self = Self(1 << 14);
+    /// Changes to flows go into a [journal](crate::journal).
+    pub const SYNC: Self = Self(1 << 15);
+    /// Someone is capturing.
+    pub const TAP: Self = Self(1 << 16);
 
     pub const fn mode(mode: Mode) -> Self {
         Self(1 << mode as u32)
+    }
+
+    /// These, or none.
+    pub const fn when(self, wanted: bool) -> Self {
+        Self(if wanted { self.0 } else { 0 })
     }
 
     pub const fn with(self, other: Self) -> Self {
@@ -69,4 +78,6 @@ pub enum Stage {
     LongWay,
     /// The old program during an upgrade, and then the new one.
     Switched,
+    /// The entry point that the tap stands before.
+    Untapped,
 }

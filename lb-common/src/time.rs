@@ -57,6 +57,10 @@ impl Tick {
         self.0.wrapping_sub(earlier.0) <= span.0
     }
 
+    pub const fn before(self, span: Ticks) -> Self {
+        Self::from_bits(self.0.wrapping_sub(span.0))
+    }
+
     pub const fn after(self, span: Ticks) -> Self {
         Self::from_bits(self.0 + span.0)
     }

@@ -2,6 +2,8 @@
 
 use core::cell::UnsafeCell;
 
+use crate::journal::Change;
+
 /// A word that others may read and write at any time.
 #[derive(Debug, Default)]
 #[repr(transparent)]
@@ -13,6 +15,16 @@ pub type Line = [Word; 8];
 /// An array of lines: a BPF map, seen from the kernel or from a mapping.
 pub trait Lines {
     fn line(&self, index: u32) -> Option<&Line>;
+
+    /// Whether anyone wants to hear of its flows.
+    #[inline(always)]
+    fn is_journaled(&self) -> bool {
+        false
+    }
+
+    /// Hears that a flow in them has been confirmed, or that a confirmed one has changed its state.
+    #[inline(always)]
+    fn note(&self, _change: Change) {}
 }
 
 impl Lines for [Line] {

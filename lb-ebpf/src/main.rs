@@ -27,6 +27,7 @@ mod refuse;
 mod shortcut;
 mod subprogram;
 mod sum;
+mod tap;
 mod verdict;
 
 use aya_ebpf::{
@@ -52,7 +53,7 @@ use crate::{
 /// The programs that others jump to. The long way is one of its own, so that it has the whole
 /// stack and leaves the shortcut's registers alone.
 #[map]
-static STAGES: ProgramArray = ProgramArray::with_max_entries(2, 0);
+static STAGES: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 /// The program for hosts without VLANs, where every header's offset is a constant.
 #[xdp(frags)]
@@ -90,10 +91,14 @@ fn balance(context: &XdpContext, frame: Frame) -> u32 {
 #[inline(always)]
 fn weir_long_way(context: XdpContext) -> u32 {
     let Some(case) = Case::blank() else { return refuse::count(Verdict::PASS) };
+    let is_tapped = tap::before(context.ctx, case);
     let verdict = long_way(context.ctx, case).into();
-    let action = refuse::count(verdict);
+    let mut action = refuse::count(verdict);
     if refuse::deserves_answer(verdict) {
-        return answer::refusal(context.ctx, verdict, case).action().unwrap_or(action);
+        action = answer::refusal(context.ctx, verdict, case).action().unwrap_or(action);
+    }
+    if is_tapped {
+        tap::after(context.ctx, verdict, action, case);
     }
     action
 }
@@ -123,6 +128,18 @@ fn long_way(context: Context, case: &mut Case) -> Step<Verdict> {
     }
     decision?;
     Ok(modes::deliver(context, case))
+}
+
+/// Stands before the entry point during a capture, since only the long way knows enough to filter.
+#[xdp(frags)]
+#[inline(always)]
+fn weir_tapped(context: XdpContext) -> u32 {
+    let wanted = tap::may_want(&Frame::new(context.ctx));
+    // SAFETY: nothing is left to drop.
+    unsafe {
+        STAGES.tail_call(&context, if wanted { Stage::LongWay } else { Stage::Untapped } as u32)
+    };
+    refuse::count(Reason::Replaced.into())
 }
 
 /// Stands in on every interface during an upgrade, so that all of them change programs at once.

@@ -17,6 +17,7 @@ use lb_common::{
     flow::{Kind, Peers, Table},
     gauge::Gauge,
     ids::{AddressId, BackendId, LinkId, ServiceId},
+    journal::{Change, Journal},
     link::{Arrival, Link, Mac},
     memo::{Memo, Page},
     net::{Address, Family, Protocol, Tuple},
@@ -50,6 +51,8 @@ arrays! {
     WEIGHTS: Weight,
     TURNS: Word,
     REPLIERS: Repliers,
+    // Read by the daemon.
+    JOURNALS: Journal,
     // Pinned, and shared with the programs before and after this one.
     FLOWS: Line,
     PREVIOUS_FLOWS: Line,
@@ -89,7 +92,7 @@ pub fn now() -> Tick {
 }
 
 #[inline(always)]
-fn cpu() -> u32 {
+pub fn cpu() -> u32 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_get_smp_processor_id() }
 }
@@ -163,6 +166,27 @@ impl Peers for Registry {
     }
 }
 
+pub struct Flows;
+
+impl Lines for Flows {
+    #[inline(always)]
+    fn line(&self, index: u32) -> Option<&Line> {
+        FLOWS.get(index)
+    }
+
+    #[inline(always)]
+    fn is_journaled(&self) -> bool {
+        uses(Features::SYNC)
+    }
+
+    #[inline(always)]
+    fn note(&self, change: Change) {
+        if let Some(journal) = JOURNALS.get(cpu()) {
+            journal.write(change);
+        }
+    }
+}
+
 macro_rules! memories {
     ($($name:ident: $map:ident,)*) => {$(
         pub struct $name;
@@ -177,7 +201,6 @@ macro_rules! memories {
 }
 
 memories! {
-    Flows: FLOWS,
     PreviousFlows: PREVIOUS_FLOWS,
     Memos: MEMOS,
 }

@@ -39,6 +39,12 @@ impl Verdict {
         (self.0 < Self::FIRST_REASON).then_some(self.0)
     }
 
+    /// Whether a frame goes out.
+    #[inline(always)]
+    pub const fn sends(self) -> bool {
+        matches!(self.0, xdp_action::XDP_TX | xdp_action::XDP_REDIRECT)
+    }
+
     /// The position of a drop's reason in [`Reason::ALL`].
     #[inline(always)]
     pub const fn reason(self) -> usize {

@@ -2,14 +2,15 @@
 
 use std::{
     fs::{self, File},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Output},
     sync::Arc,
 };
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
@@ -151,7 +152,28 @@ impl Weir {
 
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.run("status --json")).expect("status prints JSON")
+        self.json("status")
+    }
+
+    /// Runs a command with `--json`.
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{words} --json"))).expect("it prints JSON")
+    }
+
+    /// What `weir flows` lists with these filters.
+    #[track_caller]
+    pub fn flows(&self, filters: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&format!("flows {filters}"))).expect("flows is a list")
+    }
+
+    /// Sets `sync`, without reloading.
+    pub fn share_flows(&mut self, listen: SocketAddr, peers: &[SocketAddr], key: &str) {
+        let key_file = self.folder().join("sync.key");
+        fs::write(&key_file, key)
+            .and_then(|()| fs::set_permissions(&key_file, fs::Permissions::from_mode(0o600)))
+            .expect("the temporary folder has room");
+        self.config["sync"] = json!({"listen": listen, "peers": peers, "key_file": key_file});
     }
 
     /// A backend's part of the status, or null.

@@ -125,9 +125,7 @@ impl<M: Lines + ?Sized> Table<'_, M> {
     #[inline(always)]
     pub fn publish(&self, reservation: &Reservation, state: State, used: Tick) -> Meta {
         let meta = reservation.meta.with(state, used);
-        if let Some(slot) = self.slot(reservation.slot) {
-            slot.meta.replace(reservation.meta.0, meta.0);
-        }
+        self.rewrite(reservation.slot, reservation.meta, meta);
         meta
     }
 

@@ -81,6 +81,32 @@ impl State {
         self.0 >= Self::OPEN.0 && self.0 <= Self::BACKEND_DONE.0
     }
 
+    /// Whether it is confirmed, or has ended.
+    pub const fn was_confirmed(self) -> bool {
+        self.0 >= Self::OPEN.0
+    }
+
+    /// Whether it is confirmed, and its backend may have more to send.
+    pub const fn may_go_on(self) -> bool {
+        self.is_active() || self.0 == Self::FINISHED.0
+    }
+
+    /// Whether other balancers should hear that a flow has gone from this state to `next`.
+    #[inline(always)]
+    pub const fn is_news(self, next: Self) -> bool {
+        self.0 != next.0 && (self.is_active() || next.is_active())
+    }
+
+    /// Its number, which pinned state and `sync` both hold.
+    pub const fn bits(self) -> u8 {
+        self.0
+    }
+
+    /// The state of a flow, by its [number](Self::bits).
+    pub fn of_flow(bits: u8) -> Option<Self> {
+        (Self::ANSWERED.0..=Self::CLOSED.0).contains(&bits).then_some(Self(bits))
+    }
+
     #[inline(always)]
     pub const fn is_handshake(self) -> bool {
         matches!(self, Self::CALLING | Self::ANSWERED)

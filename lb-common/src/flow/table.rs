@@ -9,6 +9,7 @@ use crate::{
     backend::Takes,
     hash::{Secret, reduce},
     ids::AddressId,
+    journal::Change,
     link::Hop,
     net::{Address, Family, Ports, Protocol},
     time::Tick,
@@ -252,10 +253,17 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
     /// Notes that a flow is in use, and in this state. It fails if another CPU wrote first.
     #[inline(always)]
     pub fn renew(&self, flow: &Flow, state: State, now: Tick) -> Option<()> {
-        self.slot(flow.slot as u32)?
-            .meta
-            .replace(flow.meta.0, flow.meta.with(state, now).0)
-            .then_some(())
+        self.rewrite(flow.slot as u32, flow.meta, flow.meta.with(state, now)).then_some(())
+    }
+
+    /// Changes a slot's state and time, unless it no longer holds `old`.
+    #[inline(always)]
+    pub(super) fn rewrite(&self, slot: u32, old: Meta, new: Meta) -> bool {
+        let written = self.slot(slot).is_some_and(|slot| slot.meta.replace(old.0, new.0));
+        if written && self.memory.is_journaled() && old.state().is_news(new.state()) {
+            self.memory.note(Change::new(Geometry::index(self.kind, self.protocol), slot));
+        }
+        written
     }
 
     /// Applies `step` to a flow's state, again if the other direction changes it meanwhile.
@@ -274,7 +282,7 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
             if next == meta.state() && now.since(meta.used()) <= LEASE {
                 break;
             }
-            if word.replace(meta.0, meta.with(next, now).0) {
+            if self.rewrite(flow.slot as u32, meta, meta.with(next, now)) {
                 return Some((meta.state(), next));
             }
             meta = Meta(word.get());

@@ -137,12 +137,6 @@ impl Field for Live {
     fn load(&self, position: u32) -> Option<Load> {
         let at = self.pool.members() + position;
         let (member, weight) = (MEMBERS.get(at)?, WEIGHTS.get(at)?.own());
-        let gauge = GAUGES.get(member.backend.0)?;
-        Some(Load {
-            active: gauge.busy(self.now),
-            weight,
-            time: gauge.time.get() as u32,
-            limit: member.max_connections,
-        })
+        Some(GAUGES.get(member.backend.0)?.load(weight, member.max_connections, self.now))
     }
 }

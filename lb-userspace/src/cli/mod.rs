@@ -1,8 +1,10 @@
 //! The `weir` command.
 
+mod capture;
 mod detach;
 mod drain;
 mod generate;
+mod inspect;
 mod serving;
 mod status;
 
@@ -66,6 +68,12 @@ enum Command {
     },
     /// Watch rates, shares, health and drops, live
     Top(top::Options),
+    /// List the live flows
+    Flows(inspect::Flows),
+    /// Say where a flow would go, and why
+    Explain(inspect::Explain),
+    /// Record packets as they come and as they leave, with what became of each
+    Capture(capture::Options),
     /// Look for faults in the set-up, and print the command that mends each
     Doctor(doctor::Options),
     /// Give a backend no new connections
@@ -167,6 +175,9 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
         }
         Command::Agent(options) => agent::run(options).await,
         Command::Top(options) => top::run(options, &client).await,
+        Command::Flows(options) => inspect::flows(options, &client).await,
+        Command::Explain(options) => inspect::explain(options, &client).await,
+        Command::Capture(options) => capture::run(options, &client).await,
         Command::Doctor(options) => doctor::run(options, &state, &client).await,
         Command::Leave => client.post("leave", &()).await,
         Command::Join => client.post("join", &()).await,

@@ -3,8 +3,13 @@
 use std::{io::ErrorKind, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use http_body_util::{BodyExt, Full};
-use hyper::{Method, Request, body::Bytes, client::conn::http1, header};
+use http_body_util::{BodyDataStream, BodyExt, Full};
+use hyper::{
+    Method, Request,
+    body::{Bytes, Incoming},
+    client::conn::http1,
+    header,
+};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::net::UnixStream;
@@ -19,14 +24,26 @@ impl Client {
     }
 
     pub async fn get(&self, path: &str) -> Result<Bytes> {
-        self.send(Method::GET, path, Vec::new()).await
+        Ok(self.send(Method::GET, path, Vec::new()).await?.collect().await?.to_bytes())
+    }
+
+    pub fn path(route: &str, query: &impl Serialize) -> Result<String> {
+        Ok(format!("{route}?{}", serde_urlencoded::to_string(query)?))
+    }
+
+    pub async fn stream(
+        &self,
+        route: &str,
+        query: &impl Serialize,
+    ) -> Result<BodyDataStream<Incoming>> {
+        Ok(self.send(Method::GET, &Self::path(route, query)?, Vec::new()).await?.into_data_stream())
     }
 
     pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<()> {
         self.send(Method::POST, path, serde_json::to_vec(body)?).await.map(drop)
     }
 
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes> {
+    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming> {
         let socket = self.0.display();
         let stream = UnixStream::connect(&self.0).await.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("only root may use {socket}; run this with sudo"),
@@ -44,11 +61,10 @@ impl Client {
             .header(header::HOST, "weir");
         let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await;
         let (head, body) = response.context("the daemon did not answer")?.into_parts();
-        let body = body.collect().await?.to_bytes();
         if head.status.is_success() {
             return Ok(body);
         }
-        let failure: Failure = serde_json::from_slice(&body)
+        let failure: Failure = serde_json::from_slice(&body.collect().await?.to_bytes())
             .with_context(|| format!("the daemon answered {}", head.status))?;
         Err(Failure { is_usage: head.status.is_client_error(), ..failure }.into())
     }

@@ -1,6 +1,7 @@
 //! The control socket: HTTP and JSON, for root alone.
 
 mod client;
+mod inspect;
 mod server;
 pub mod status;
 
@@ -9,9 +10,14 @@ use std::fmt;
 pub use client::Client;
 use serde::{Deserialize, Serialize};
 pub use server::serve;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
-use crate::{config::Problems, ledger::Admin};
+use crate::{
+    config::{Config, Problems},
+    inspect::capture,
+    kernel::Reports,
+    ledger::Admin,
+};
 
 pub type Reply = oneshot::Sender<Result<(), Failure>>;
 
@@ -19,6 +25,11 @@ pub type Reply = oneshot::Sender<Result<(), Failure>>;
 pub enum Request {
     Reload(Reply),
     Command(Command, Reply),
+    Capture {
+        query: capture::Query,
+        reader: mpsc::Sender<Reports>,
+        reply: Reply,
+    },
     /// `join` or `leave`.
     Attend {
         present: bool,
@@ -77,8 +88,21 @@ impl Failure {
         Self { error: error.into(), is_usage: true }
     }
 
+    /// The position of the service that a request names.
+    pub fn find_service(config: &Config, name: &str) -> Result<usize, Self> {
+        config.services.iter().position(|service| *service.name == *name).ok_or_else(|| {
+            Self::usage(format!("there is no service {name:?}; `weir status` lists them"))
+        })
+    }
+
     pub fn internal(error: impl Into<String>) -> Self {
         Self { error: error.into(), is_usage: false }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::from(&error)
     }
 }
 

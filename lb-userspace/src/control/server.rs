@@ -17,13 +17,13 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use super::{Action, Command, Failure, Request, Weighting, status::Status};
+use super::{Action, Command, Failure, Request, Weighting, inspect, status::Status};
 use crate::{daemon::View, ledger::Admin};
 
 #[derive(Clone)]
-struct Daemon {
+pub struct Daemon {
     requests: mpsc::Sender<Request>,
-    view: View,
+    pub view: View,
 }
 
 /// The caller must hold the state folder's lock.
@@ -46,6 +46,9 @@ pub fn serve(socket: &Path, view: View) -> Result<mpsc::Receiver<Request>> {
     let (sender, requests) = mpsc::channel(64);
     let router = Router::new()
         .route("/v1/status", get(status))
+        .route("/v1/flows", get(inspect::flows))
+        .route("/v1/explain", get(inspect::explain))
+        .route("/v1/capture", get(inspect::capture))
         .route(
             "/v1/reload",
             post(async |State(daemon): State<Daemon>| daemon.ask(Request::Reload).await?),
@@ -66,7 +69,7 @@ pub fn serve(socket: &Path, view: View) -> Result<mpsc::Receiver<Request>> {
 }
 
 impl Daemon {
-    async fn ask<T>(
+    pub async fn ask<T>(
         &self,
         request: impl FnOnce(oneshot::Sender<T>) -> Request,
     ) -> Result<T, Failure> {
@@ -87,7 +90,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
 }
 
 async fn status(State(daemon): State<Daemon>) -> Result<Json<Status>, Failure> {
-    let snapshot = daemon.view.latest().await.map_err(|error| Failure::from(&error))?;
+    let snapshot = daemon.view.latest().await?;
     let status = tokio::task::spawn_blocking(move || Status::new(&snapshot)).await;
     status.map(Json).map_err(|error| Failure::internal(error.to_string()))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use lb_common::ids::BackendId;
 use tokio::sync::{mpsc, watch};
 
-use super::{journal, origin::Candidate};
+use super::{capture::Capture, journal, origin::Candidate};
 use crate::{
     clock::Moment,
     config::Config,
@@ -38,6 +38,7 @@ pub struct Balancer {
     /// A config that waits for its first probes.
     coming: Option<Arc<Config>>,
     pub factors: HashMap<BackendId, f64>,
+    pub capture: Option<Capture>,
     findings_saved: bool,
     /// Why the kernel lags behind what the daemon knows, if it does.
     pub trouble: Option<String>,
@@ -62,6 +63,7 @@ impl Balancer {
             diverter: Diverter::default(),
             coming: None,
             factors: HashMap::new(),
+            capture: None,
             findings_saved: true,
             trouble: None,
         };
@@ -207,6 +209,7 @@ impl Balancer {
             verdicts: &self.monitor.verdicts,
             advice: &self.monitor.advice,
             factors: &self.factors,
+            tapping: self.capture.as_ref().and_then(|capture| capture.tapping(&config).ok()),
             now,
         });
 

@@ -33,7 +33,7 @@ impl Balancer {
                 });
             }
         });
-        outcome.map_err(|error| Failure::from(&error))?;
+        outcome?;
         log::info!("{}: {} {action}", target.service, target.backend);
 
         // Its flows must not come back with an `enable`.
@@ -41,7 +41,7 @@ impl Balancer {
         {
             let mut sweep = Sweep::new(Unused::default());
             while !sweep.is_done() {
-                self.kernel.sweep(&mut sweep, plan).map_err(|error| Failure::from(&error))?;
+                self.kernel.sweep(&mut sweep, plan)?;
             }
         }
         Ok(())
@@ -59,13 +59,7 @@ fn is_retiring(record: &BackendRecord, target: &Target) -> bool {
 }
 
 fn find(InForce { config, plan }: &InForce, target: &Target) -> Result<BackendId, Failure> {
-    let Some(index) = config.services.iter().position(|service| *service.name == target.service)
-    else {
-        return Err(Failure::usage(format!(
-            "there is no service {:?}; `weir status` lists them",
-            target.service
-        )));
-    };
+    let index = Failure::find_service(config, &target.service)?;
     let service = &config.services[index];
     let wanted = target.backend.parse().map_err(Failure::usage)?;
     let backends = service.backends.iter().zip(&plan.standings[index]);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::View;
-use crate::{config::Config, dns, metrics};
+use crate::{config::Config, dns, metrics, sync::Fleet};
 
 /// A server, which runs until this is dropped.
 pub type Server = AbortOnDropHandle<()>;
@@ -17,6 +17,7 @@ pub type Server = AbortOnDropHandle<()>;
 enum Role {
     Metrics,
     Dns,
+    Sync,
 }
 
 pub struct Listeners {
@@ -25,8 +26,11 @@ pub struct Listeners {
 }
 
 fn wanted(config: &Config) -> impl Iterator<Item = (Role, SocketAddr)> + use<> {
-    let addresses =
-        [(Role::Metrics, config.metrics), (Role::Dns, config.dns.as_ref().map(|dns| dns.listen))];
+    let addresses = [
+        (Role::Metrics, config.metrics),
+        (Role::Dns, config.dns.as_ref().map(|dns| dns.listen)),
+        (Role::Sync, config.sync.as_ref().map(|sync| sync.listen)),
+    ];
     addresses.into_iter().filter_map(|(role, address)| Some((role, address?)))
 }
 
@@ -36,7 +40,7 @@ impl Listeners {
     }
 
     /// Starts those of a config that is to come, so that a taken port fails the change.
-    pub fn open(&mut self, config: &Config) -> Result<()> {
+    pub fn open(&mut self, config: &Config, fleet: &Fleet) -> Result<()> {
         for (role, address) in wanted(config) {
             if self.running.contains_key(&(role, address)) {
                 continue;
@@ -44,6 +48,7 @@ impl Listeners {
             let (key, server) = match role {
                 Role::Metrics => ("metrics", metrics::listen(address, self.view.clone())),
                 Role::Dns => ("dns", dns::listen(address, self.view.clone())),
+                Role::Sync => ("sync", fleet.listen(address)),
             };
             let server = server.with_context(|| format!("`{key}` cannot listen on {address}"))?;
             self.running.insert((role, address), server);

@@ -1,6 +1,7 @@
 //! `weir run`. One loop owns all state, and everything else sends it events.
 
 mod balancer;
+mod capture;
 mod commands;
 mod journal;
 mod listeners;
@@ -20,14 +21,14 @@ use listeners::Listeners;
 pub use listeners::Server;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use origin::{Candidate, Origin};
-use presence::Membership;
+pub use presence::Presence;
 use supervisor::Supervisor;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::{mpsc, watch},
     time::{Instant, Interval, MissedTickBehavior, interval, sleep_until},
 };
-pub use view::{Presence, Reloads, Snapshot, View};
+pub use view::{Reloads, Snapshot, View};
 
 use crate::{
     announce::{self, Announcer},
@@ -37,6 +38,7 @@ use crate::{
     kernel::{self, Kernel},
     network::{self, Topology, Wanted},
     state_dir::StateDir,
+    sync::Fleet,
 };
 
 /// How long a start or a reload waits for a next hop that does not answer. ARP asks twice in this time.
@@ -80,7 +82,8 @@ pub async fn run(path: PathBuf, etcd: etcd::Follow, state: &StateDir) -> Result<
     let mut daemon = Daemon {
         origin,
         state,
-        membership: Membership::adopt(&balancer.kernel)?,
+        presence: Presence::adopt(&balancer.kernel)?,
+        fleet: Fleet::new(view.clone())?,
         announcer: Announcer::adopt(&balancer.kernel.pins)?,
         listeners: Listeners::new(view),
         supervisor: Supervisor::new(),
@@ -127,7 +130,8 @@ struct Daemon<'a> {
     origin: Origin,
     state: &'a StateDir,
     balancer: Balancer,
-    membership: Membership,
+    presence: Presence,
+    fleet: Fleet,
     announcer: Announcer,
     listeners: Listeners,
     supervisor: Supervisor,
@@ -169,6 +173,7 @@ impl Daemon<'_> {
                         _ = self.show().await;
                         _ = reply.send(outcome);
                     }
+                    Request::Capture { query, reader, reply } => _ = reply.send(self.balancer.begin_capture(query, reader)),
                     Request::Attend { present, reply } => _ = reply.send(self.attend(present).await),
                     Request::Detach(reply) => return self.detach(reply).await,
                 },
@@ -198,15 +203,20 @@ impl Daemon<'_> {
         let Balancer { in_force: Some(in_force), kernel, .. } = &self.balancer else {
             return Ok(());
         };
+        if self.presence == Presence::Joining && self.fleet.peers().have_settled() {
+            self.presence.change(Presence::Joined, &kernel.pins)?;
+        }
         let snapshot = Snapshot {
             config: in_force.config.clone(),
             plan: in_force.plan.clone(),
             ledger: self.balancer.ledger.clone(),
             topology: self.balancer.topology.clone(),
             store: kernel.store.clone(),
+            shared: kernel.shared().context("no program is loaded")?.clone(),
             attachment: kernel.attachment().context("no program is loaded")?.clone(),
             clock: kernel.clock()?,
-            presence: self.membership.presence(),
+            presence: self.presence,
+            peers: self.fleet.peers().clone(),
             reloads: self.reloads.clone(),
             timings: self.balancer.monitor.timings(),
             etcd: self.origin.progress(),
@@ -221,15 +231,17 @@ impl Daemon<'_> {
     }
 
     async fn attend(&mut self, present: bool) -> Result<(), control::Failure> {
-        let outcome = match self.membership.attend(present, &self.balancer.kernel.pins) {
-            Ok(()) => self.show().await,
-            failed => failed,
-        };
-        outcome.map_err(|error| control::Failure::from(&error))
+        let next = if present { Presence::Joining } else { Presence::Left };
+        if present == (self.presence == Presence::Left) {
+            self.presence.change(next, &self.balancer.kernel.pins)?;
+            log::info!("{}", if present { "joining" } else { "leaving; forwarding goes on" });
+        }
+        Ok(self.show().await?)
     }
 
     fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
-        let prepared = self.listeners.open(&candidate.config);
+        let prepared = self.fleet.prepare(&candidate.config);
+        let prepared = prepared.and_then(|()| self.listeners.open(&candidate.config, &self.fleet));
         let prepared = prepared.and(self.balancer.prepare(Some(candidate.config.clone())));
         self.change = Some(Change {
             candidate,
@@ -249,7 +261,9 @@ impl Daemon<'_> {
         };
         if let Some(Change { candidate, prepared, waiting, .. }) = self.change.take_if(settled) {
             let starting = !self.balancer.is_ready();
-            let outcome = self.balancer.switch_to(candidate, prepared);
+            let config = candidate.config.clone();
+            let outcome =
+                self.balancer.switch_to(candidate, prepared).map(|()| self.fleet.follow(&config));
             if starting {
                 self.origin.conclude(&outcome);
                 outcome?;

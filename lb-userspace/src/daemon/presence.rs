@@ -1,34 +1,34 @@
-//! `leave` and `join`.
+//! Whether this balancer asks for traffic: `leave`, `join`, and the wait for its peers' flows.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use super::Presence;
 use crate::kernel::{Kernel, Pins};
 
-/// The pin that exists from `leave` to `join`.
-const LEFT: &str = "left";
+/// The pin that keeps it across restarts.
+const PRESENCE: &str = "presence";
 
-pub struct Membership {
-    left: bool,
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Presence {
+    Joined,
+    /// It waits for its peers' flows.
+    Joining,
+    Left,
 }
 
-impl Membership {
-    pub fn adopt(kernel: &Kernel) -> Result<Self> {
-        Ok(Self { left: kernel.pins.load(LEFT)?.unwrap_or(false) })
+impl Presence {
+    /// A restart changes nothing. Only a balancer that has not been forwarding lacks flows.
+    pub(super) fn adopt(kernel: &Kernel) -> Result<Self> {
+        let otherwise = if kernel.is_forwarding() { Self::Joined } else { Self::Joining };
+        let presence = kernel.pins.load(PRESENCE)?.unwrap_or(otherwise);
+        kernel.pins.save(PRESENCE, &presence)?;
+        Ok(presence)
     }
 
-    pub fn presence(&self) -> Presence {
-        if self.left { Presence::Left } else { Presence::Joined }
-    }
-
-    pub fn attend(&mut self, present: bool, pins: &Pins) -> Result<()> {
-        if present {
-            pins.remove(LEFT)?
-        } else {
-            pins.save(LEFT, &true)?
-        }
-        self.left = !present;
-        log::info!("{}", if present { "joining" } else { "leaving; forwarding goes on" });
+    pub(super) fn change(&mut self, next: Self, pins: &Pins) -> Result<()> {
+        pins.save(PRESENCE, &next)?;
+        *self = next;
         Ok(())
     }
 }

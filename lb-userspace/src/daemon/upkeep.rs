@@ -78,6 +78,7 @@ impl Upkeep {
         let now = Moment::now();
         self.ticks = self.ticks.wrapping_add(1);
         balancer.save_findings();
+        balancer.mind_capture();
         self.suspicions.tick(balancer);
         self.loads.tick(balancer, now);
         let overdue = balancer

@@ -3,18 +3,20 @@
 use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Context, Result};
-use lb_common::net::Family;
+use lb_common::{ids::ServiceId, net::Family};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::Presence;
 use crate::{
-    config::Config,
+    config::{Config, Service},
     etcd,
     health::Timings,
-    kernel::{Attachment, Clock, Store},
+    kernel::{Attachment, Clock, Shared, Store},
     ledger::Ledger,
     network::Topology,
     plan::{self, Plan},
+    sync,
 };
 
 /// All that a reader needs, so that it can take its time without holding up the daemon.
@@ -25,22 +27,14 @@ pub struct Snapshot {
     pub ledger: Arc<Ledger>,
     pub topology: Arc<Topology>,
     pub store: Arc<Store>,
+    pub shared: Arc<Shared>,
     pub attachment: Attachment,
     pub clock: Clock,
     pub presence: Presence,
     pub reloads: Reloads,
     pub timings: Timings,
+    pub peers: sync::Peers,
     pub etcd: etcd::Progress,
-}
-
-/// Whether this balancer asks for traffic.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Presence {
-    Joined,
-    /// It waits for its peers' flows.
-    Joining,
-    Left,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -52,6 +46,10 @@ pub struct Reloads {
 }
 
 impl Snapshot {
+    pub fn service(&self, id: ServiceId) -> Option<&Service> {
+        self.config.services.get((id.0 as usize).checked_sub(1)?)
+    }
+
     /// The VIPs at which the config's service at `index` has a backend for new connections.
     pub fn serving_vips(&self, index: usize) -> impl Iterator<Item = IpAddr> {
         let pool = move |vip| plan::service_id(index).index(Family::of(vip)) as usize;
@@ -75,6 +73,11 @@ impl View {
         let mut receiver = self.0.clone();
         let latest = receiver.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         latest.context("the daemon is exiting")
+    }
+
+    /// The same, for a reader that knows the daemon to be ready.
+    pub fn now(&self) -> Result<Snapshot> {
+        self.0.borrow().clone().context("the daemon is not ready")
     }
 
     /// The next state that [differs](Snapshot::differs) from the last that this gave.

@@ -11,9 +11,11 @@ mod mapped;
 mod offload;
 mod pins;
 mod program;
+mod shared;
 mod steering;
 mod store;
 mod tables;
+mod tap;
 #[cfg(test)]
 mod tests;
 
@@ -30,11 +32,13 @@ use lb_common::{backend::Mode, ids::AddressId, service::Vip, settings::Features,
 pub use mapped::Mapped;
 pub(crate) use pins::Pins;
 use program::Program;
+pub(crate) use shared::Shared;
 use steering::{Room, Steering};
 pub(crate) use store::Store;
+pub(crate) use tap::{Reports, Tapping};
 
 use crate::{
-    plan::{Blueprint, Plan},
+    plan::{Blueprint, Extras, Plan},
     state_dir::StateDir,
 };
 
@@ -51,6 +55,7 @@ pub(crate) struct Kernel {
 struct Running {
     program: Program,
     blueprint: Blueprint,
+    extras: Extras,
     vips: HashMap<AddressId, Vip>,
     steering: Steering,
     attachment: Attachment,
@@ -76,13 +81,19 @@ impl Kernel {
         self.running.as_ref().context("no program is loaded")?.program.now()
     }
 
+    pub fn shared(&self) -> Option<&Arc<Shared>> {
+        self.running.as_ref().map(|running| &running.program.shared)
+    }
+
     pub fn clock(&self) -> Result<Clock> {
         self.now().map(Clock::starting_at)
     }
 
     /// Puts a plan in force, or fails and leaves the one before it.
     pub fn apply(&mut self, plan: &Plan) -> Result<()> {
-        if self.steer(plan, |running| running.blueprint == plan.blueprint) {
+        if self.steer(plan, |running| {
+            running.blueprint == plan.blueprint && running.extras == plan.extras
+        }) {
             return Ok(());
         }
         self.replace(plan, &self.store.layout.clone())?;
@@ -135,7 +146,7 @@ impl Kernel {
         }
         let store = Store::open(&self.pins, layout)?;
         let room = Room::new(plan, store.layout.backends);
-        let mut program = Program::load(blueprint, &room, &store, &self.pins)?;
+        let mut program = Program::load(plan, &room, &store, &self.pins)?;
         if store.layout.flows != self.store.layout.flows {
             self.check_room(plan, program.now()?)?;
         }
@@ -155,8 +166,14 @@ impl Kernel {
 
         let vips = blueprint.vips.iter().map(|entry| (entry.value.id, entry.value)).collect();
         self.store = Arc::new(store);
-        self.running =
-            Some(Running { program, blueprint: blueprint.clone(), vips, steering, attachment });
+        self.running = Some(Running {
+            program,
+            blueprint: blueprint.clone(),
+            extras: plan.extras.clone(),
+            vips,
+            steering,
+            attachment,
+        });
         Ok(())
     }
 

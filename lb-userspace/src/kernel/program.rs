@@ -1,5 +1,7 @@
 //! Loading the XDP program for a blueprint.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader, TestRun, TestRunOptions, VerifierLogLevel,
@@ -17,13 +19,18 @@ use lb_common::{
 };
 use nix::time::{ClockId, clock_getres};
 
-use super::{events::Events, mapped::Mapped, pins::Pins, steering::Room, store::Store};
-use crate::plan::Blueprint;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Clock, Shared, events::Events, mapped::Mapped, pins::Pins, steering::Room, store::Store, tap,
+};
+use crate::plan::Plan;
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BALANCER_OBJECT"));
 
 pub const SWITCH: &str = "weir_switch";
 const LONG_WAY: &str = "weir_long_way";
+const TAPPED: &str = "weir_tapped";
 const CLOCK: &str = "weir_clock";
 
 pub struct Program {
@@ -33,19 +40,24 @@ pub struct Program {
     stages: Map,
     /// The kernel empties a map of programs once no process or pin holds it.
     pub stages_pin: String,
+    pub shared: Arc<Shared>,
     _events: Option<Events>,
+    tap: Option<AbortOnDropHandle<()>>,
 }
 
 impl Program {
     /// Its fixed maps are filled. `room` sizes the rest.
-    pub fn load(blueprint: &Blueprint, room: &Room, store: &Store, pins: &Pins) -> Result<Self> {
+    pub fn load(plan: &Plan, room: &Room, store: &Store, pins: &Pins) -> Result<Self> {
+        let Plan { blueprint, extras, .. } = plan;
         let (vip_shape, vips) = directory(&blueprint.vips);
         let (arrival_shape, arrivals) = directory(&blueprint.arrivals);
         let layout = &store.layout;
-        let carrying =
-            if layout.previous_flows.is_some() { Features::CARRYING } else { Features::default() };
         let settings = Settings {
-            features: blueprint.features.with(carrying),
+            features: (blueprint
+                .features
+                .with(Features::CARRYING.when(layout.previous_flows.is_some())))
+            .with(Features::SYNC.when(extras.journal))
+            .with(Features::TAP.when(extras.tapping.is_some())),
             backends: layout.backends,
             // The coarse clock moves once a jiffy.
             tick_scale: Tick::scale(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
@@ -67,9 +79,15 @@ impl Program {
         ];
         let sizes = [
             ("DIVERSIONS", 1),
+            ("JOURNALS", if extras.journal { store.cpus } else { 1 }),
             ("ACCESS", blueprint.access.len()),
             ("REPLIERS", Repliers::WORDS as usize),
         ];
+
+        let sizes = sizes
+            .into_iter()
+            .chain(room.sizes())
+            .chain(tap::sizes(extras.tapping.as_ref(), store.cpus));
 
         let level = Events::level();
         let mut loader = EbpfLoader::new();
@@ -78,17 +96,17 @@ impl Program {
         // A full log of a refusal runs to megabytes, and its last lines come with the statistics.
         loader.verifier_log_level(VerifierLogLevel::STATS);
         loader.override_global(aya_log::LEVEL, &level, true);
-        for (name, count) in
-            fixed.iter().map(|(name, count, _)| (*name, *count)).chain(sizes).chain(room.sizes())
-        {
+        for (name, count) in fixed.iter().map(|(name, count, _)| (*name, *count)).chain(sizes) {
             loader.map_max_entries(name, count.max(1) as u32);
         }
         for (name, pin) in store.maps(pins) {
             loader.map_pin_path(name, pin);
         }
         let mut object = loader.load(OBJECT).context("cannot make the program's maps")?;
-        let main = if blueprint.features.any(Features::VLANS) { "weir_vlans" } else { "weir" };
-        for name in [main, LONG_WAY, SWITCH, CLOCK] {
+        let entry = if blueprint.features.any(Features::VLANS) { "weir_vlans" } else { "weir" };
+        let tapped = extras.tapping.as_ref().map(|_| TAPPED);
+        let main = tapped.unwrap_or(entry);
+        for name in [entry, LONG_WAY, SWITCH, CLOCK].into_iter().chain(tapped) {
             named::<Xdp>(&mut object, name)?
                 .load()
                 .with_context(|| format!("the kernel refused the program {name}"))?;
@@ -109,10 +127,17 @@ impl Program {
 
         let stages = object.take_map("STAGES").context("STAGES")?;
         let stages_pin = format!("stages-{}", named::<Xdp>(&mut object, main)?.info()?.id());
+        let (shared, events) = (Shared::take(&mut object)?.into(), Events::relay(&mut object)?);
         let mut program =
-            Self { _events: Events::relay(&mut object)?, object, stages, stages_pin, main };
-        let long_way = program.xdp(LONG_WAY)?.fd()?.try_clone()?;
-        program.set_stage(Stage::LongWay, &long_way)?;
+            Self { object, main, stages, stages_pin, shared, _events: events, tap: None };
+        for (stage, name) in [(Stage::LongWay, LONG_WAY), (Stage::Untapped, entry)] {
+            let target = program.xdp(name)?.fd()?.try_clone()?;
+            program.set_stage(stage, &target)?;
+        }
+        if let Some(tapping) = extras.tapping.clone() {
+            let clock = Clock::starting_at(program.now()?);
+            program.tap = Some(tap::relay(&mut program.object, tapping, clock)?);
+        }
         Ok(program)
     }
 

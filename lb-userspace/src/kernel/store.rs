@@ -21,7 +21,7 @@ use super::{
 
 pub struct Store {
     pub layout: Layout,
-    cpus: usize,
+    pub cpus: usize,
     flows: Arena,
     previous_flows: Option<Arena>,
     traffic: Mapped,
@@ -96,6 +96,10 @@ impl Store {
     /// By [`Geometry::index`].
     pub fn tables(&self) -> [Table<'_, Mapped>; 4] {
         self.tables_of(&self.flows)
+    }
+
+    pub fn table(&self, kind: Kind, protocol: Protocol) -> Table<'_, Mapped> {
+        Table::new(&self.flows.memory, &self.flows.geometry, &self.layout.secret, kind, protocol)
     }
 
     pub fn previous_tables(&self) -> Option<[Table<'_, Mapped>; 4]> {

@@ -27,6 +27,7 @@ use crate::{
     clock::Moment,
     config::Config,
     health::{Counsel, Verdicts},
+    kernel::Tapping,
     ledger::{Admin, BackendRecord, Ledger, Tenure, Unused},
     network::Topology,
 };
@@ -40,6 +41,7 @@ pub struct Facts<'a> {
     pub advice: &'a Counsel,
     /// What `adaptive` has made of each backend's weight.
     pub factors: &'a HashMap<BackendId, f64>,
+    pub tapping: Option<Tapping>,
     pub now: Moment,
 }
 
@@ -47,6 +49,7 @@ pub struct Facts<'a> {
 pub struct Plan {
     /// What takes a new program to change.
     pub blueprint: Blueprint,
+    pub extras: Extras,
     /// By id.
     pub addresses: Vec<Address>,
     /// By id.
@@ -58,6 +61,13 @@ pub struct Plan {
     /// When time alone will next call for a new plan.
     pub deadline: Option<Moment>,
     pub unused: Unused,
+}
+
+/// What a program does besides forwarding. It too takes a new program to change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extras {
+    pub journal: bool,
+    pub tapping: Option<Tapping>,
 }
 
 impl Peers for Plan {
@@ -93,6 +103,7 @@ impl Plan {
         let Facts { config, ledger, .. } = facts;
         let mut plan = Self {
             blueprint: Blueprint::new(facts),
+            extras: Extras { journal: config.sync.is_some(), tapping: facts.tapping.clone() },
             pools: vec![Pool::default(); 2],
             deadline: ledger.next_deadline(),
             unused: ledger.unused(),

@@ -1,0 +1,82 @@
+//! Carrying captured packets from the program to whoever asked for them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::maps::RingBuf;
+use lb_common::tap::Tap;
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::mpsc,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Clock, mapped::Mapped};
+
+/// A burst of some 5,000 packets of full size.
+const RING: usize = 16 << 20;
+/// Reports go to the reader in batches of about this many bytes.
+const BATCH: usize = 256 << 10;
+const RENEWAL: Duration = Duration::from_millis(500);
+
+/// Each is a [`Report`](lb_common::tap::Report) and its bytes.
+pub type Reports = Vec<Box<[u8]>>;
+
+#[derive(Clone, Debug)]
+pub struct Tapping {
+    pub tap: Tap,
+    pub reader: mpsc::Sender<Reports>,
+}
+
+impl PartialEq for Tapping {
+    fn eq(&self, other: &Self) -> bool {
+        self.tap == other.tap && self.reader.same_channel(&other.reader)
+    }
+}
+
+/// The sizes of the tap's maps, which cannot be empty even when there is none.
+pub fn sizes(tapping: Option<&Tapping>, cpus: usize) -> [(&'static str, usize); 2] {
+    // aya rounds a ring up to a page.
+    let (drafts, ring) = if tapping.is_some() { (cpus, RING) } else { (1, 1) };
+    [("DRAFTS", drafts), ("REPORTS", ring)]
+}
+
+/// Opens the tap, and keeps it open until the result is dropped or the reader goes.
+pub fn relay(
+    object: &mut aya::Ebpf,
+    Tapping { tap, reader }: Tapping,
+    clock: Clock,
+) -> Result<AbortOnDropHandle<()>> {
+    let settings = Mapped::take(object, "TAP")?;
+    settings.write(0, &[Tap { renewed: clock.now().bits().into(), ..tap }]);
+    let ring = RingBuf::try_from(object.take_map("REPORTS").context("REPORTS")?)?;
+    // SAFETY: the ring owns its descriptor, and never swaps it for another.
+    let mut ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }
+        .map_err(std::io::Error::from)?;
+
+    let renew = async move {
+        loop {
+            tokio::time::sleep(RENEWAL).await;
+            settings.words()[0].set(clock.now().bits().into());
+        }
+    };
+    let carry = async move {
+        while let Ok(mut ready) = ring.readable_mut().await {
+            let (mut reports, mut size) = (Reports::new(), 0);
+            while size < BATCH {
+                let Some(report) = ready.get_inner_mut().next().map(|it| Box::from(&*it)) else {
+                    ready.clear_ready();
+                    break;
+                };
+                size += <[u8]>::len(&report);
+                reports.push(report);
+            }
+            if reader.send(reports).await.is_err() {
+                break;
+            }
+        }
+    };
+    Ok(AbortOnDropHandle::new(tokio::spawn(async {
+        tokio::select! { () = renew => {}, () = carry => {} }
+    })))
+}
