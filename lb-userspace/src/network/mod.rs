@@ -1,5 +1,6 @@
 //! The host's interfaces, routes and neighbours, as the kernel knows them.
 
+mod claims;
 pub mod inspect;
 mod netlink;
 mod watch;
@@ -9,6 +10,8 @@ use std::{
     net::IpAddr,
 };
 
+pub use claims::{Claim, Claims, Venue};
+use ipnet::IpNet;
 use lb_common::link::Mac;
 pub use watch::{Wanted, watch};
 
@@ -17,7 +20,10 @@ pub struct Topology {
     /// The [`Wanted::edition`] that it answers.
     pub edition: u64,
     pub devices: BTreeMap<u32, Device>,
+    /// Without the VIPs that are there only to be announced.
     pub own_addresses: BTreeSet<IpAddr>,
+    /// The subnets of those addresses, each with the index of its device.
+    pub subnets: BTreeSet<(IpNet, u32)>,
     /// The route to each backend, or why there is none.
     pub routes: HashMap<IpAddr, Result<Route, String>>,
     /// The next hops of those routes, and the default gateways.

@@ -1,19 +1,17 @@
 //! Questions to the kernel's routing socket, and their answers in our own types.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Context, Result};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use ipnet::IpNet;
 use lb_common::link::Mac;
 use rtnetlink::{
     Handle, MulticastGroup, RouteMessageBuilder,
     packet_core::NetlinkPayload,
     packet_route::{
         RouteNetlinkMessage as Message,
-        address::AddressAttribute,
+        address::{AddressAttribute, AddressMessage},
         link::{InfoData, InfoKind, InfoVlan, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage},
         neighbour::{
             NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -22,7 +20,7 @@ use rtnetlink::{
     },
 };
 
-use super::{Device, NextHop, Route};
+use super::{Device, NextHop, Route, claims::PROTOCOL};
 
 /// An entry of the kernel's neighbour table.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,13 +33,21 @@ pub enum Entry {
     Fixed(Mac),
 }
 
+/// An address of one of the host's devices.
+pub struct Assigned {
+    pub ifindex: u32,
+    pub prefix: IpNet,
+    /// Whether Weir put it there.
+    pub is_claim: bool,
+}
+
 pub enum Notice {
     Neighbour(NextHop, Entry),
     /// Something else changed, or notices were lost.
     Other,
 }
 
-pub struct Netlink(Handle);
+pub struct Netlink(pub(super) Handle);
 
 impl Netlink {
     pub fn open() -> Result<(Self, impl Stream<Item = Notice> + Unpin + use<>)> {
@@ -61,6 +67,11 @@ impl Netlink {
                 NetlinkPayload::InnerMessage(Message::DelNeighbour(message)) => {
                     neighbour(&message).map(|(hop, _)| Notice::Neighbour(hop, Entry::Absent))
                 }
+                NetlinkPayload::InnerMessage(Message::NewRoute(it) | Message::DelRoute(it))
+                    if it.header.protocol == PROTOCOL.into() =>
+                {
+                    None
+                }
                 _ => Some(Notice::Other),
             })
         });
@@ -73,24 +84,10 @@ impl Netlink {
         devices.try_collect().await.context("cannot list the interfaces")
     }
 
-    pub async fn own_addresses(&self) -> Result<BTreeSet<IpAddr>> {
-        let messages: Vec<_> = self
-            .0
-            .address()
-            .get()
-            .execute()
-            .try_collect()
-            .await
-            .context("cannot list the addresses")?;
-        // On a point-to-point link `Address` is the peer's, and `Local` follows it.
-        let own = messages.iter().filter_map(|message| {
-            message.attributes.iter().fold(None, |found, attribute| match attribute {
-                AddressAttribute::Local(address) => Some(*address),
-                AddressAttribute::Address(address) => found.or(Some(*address)),
-                _ => found,
-            })
-        });
-        Ok(own.collect())
+    pub async fn addresses(&self) -> Result<Vec<Assigned>> {
+        let addresses =
+            self.0.address().get().execute().try_filter_map(async |message| Ok(assigned(&message)));
+        addresses.try_collect().await.context("cannot list the addresses")
     }
 
     pub async fn neighbours(&self) -> Result<Vec<(NextHop, Entry)>> {
@@ -175,24 +172,41 @@ fn device(message: LinkMessage) -> Device {
     device
 }
 
-fn route(destination: IpAddr, message: RouteMessage) -> Route {
-    let ip = |address| match address {
+fn assigned(AddressMessage { header, attributes, .. }: &AddressMessage) -> Option<Assigned> {
+    // On a point-to-point link `Address` is the peer's, and `Local` follows it.
+    let address = attributes.iter().fold(None, |found, attribute| match attribute {
+        AddressAttribute::Local(address) => Some(*address),
+        AddressAttribute::Address(address) => found.or(Some(*address)),
+        _ => found,
+    });
+    Some(Assigned {
+        ifindex: header.index,
+        prefix: IpNet::new(address?, header.prefix_len).ok()?,
+        is_claim: attributes.contains(&AddressAttribute::Protocol(PROTOCOL.into())),
+    })
+}
+
+pub(super) fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
         RouteAddress::Inet(address) => Some(address.into()),
         RouteAddress::Inet6(address) => Some(address.into()),
         _ => None,
-    };
+    }
+}
+
+fn route(destination: IpAddr, message: RouteMessage) -> Route {
     let mut route =
         Route { next_hop: NextHop { ifindex: 0, address: destination }, source: None, mtu: None };
     for attribute in message.attributes {
         match attribute {
             RouteAttribute::Oif(ifindex) => route.next_hop.ifindex = ifindex,
             RouteAttribute::Gateway(gateway) => {
-                route.next_hop.address = ip(gateway).unwrap_or(destination);
+                route.next_hop.address = ip(&gateway).unwrap_or(destination);
             }
             RouteAttribute::Via(RouteVia::Inet6(gateway)) => {
                 route.next_hop.address = gateway.into();
             }
-            RouteAttribute::PrefSource(source) => route.source = ip(source),
+            RouteAttribute::PrefSource(source) => route.source = ip(&source),
             RouteAttribute::Metrics(metrics) => {
                 route.mtu = metrics.iter().find_map(|metric| {
                     if let RouteMetric::Mtu(mtu) = metric { Some(*mtu) } else { None }

@@ -116,7 +116,10 @@ impl Watcher {
         let netlink = &self.netlink;
         let topology = &mut self.topology;
         topology.devices = netlink.devices().await?;
-        topology.own_addresses = netlink.own_addresses().await?;
+        let mut own = netlink.addresses().await?;
+        own.retain(|address| !address.is_claim);
+        topology.own_addresses = own.iter().map(|it| it.prefix.addr()).collect();
+        topology.subnets = own.iter().map(|it| (it.prefix.trunc(), it.ifindex)).collect();
         let routes = stream::iter(wanted.destinations)
             .map(|to| netlink.route(to).map(move |route| (to, route)));
         topology.routes = routes.buffer_unordered(32).collect().await;
