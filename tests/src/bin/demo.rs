@@ -1,5 +1,7 @@
 //! `cargo xtask run`: Weir at work, in a lab that it makes and removes.
 
+mod fleet;
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -32,6 +34,9 @@ pub struct Options {
     /// Remove a lab that was kept
     #[arg(long, conflicts_with_all = ["mode", "keep"])]
     clean: bool,
+    /// Show two balancers behind a router, with BGP, and take one away under load
+    #[arg(long, conflicts_with_all = ["mode", "keep", "clean"])]
+    fleet: bool,
 }
 
 pub fn mode(name: &str) -> Result<Mode, String> {
@@ -40,6 +45,9 @@ pub fn mode(name: &str) -> Result<Mode, String> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    if options.fleet {
+        return fleet::run();
+    }
     if options.clean || options.keep {
         let removed = remove_kept()?;
         if options.clean {

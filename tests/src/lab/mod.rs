@@ -132,6 +132,21 @@ impl Lab {
         Weir::new(Arc::new(namespace), self.weir.config.clone())
     }
 
+    /// The address that a balancer has on the backends' segment.
+    pub fn balancer_address(family: Family, number: u8) -> IpAddr {
+        Subnet::BACKENDS.host(family, wiring::FIRST_BALANCER + number)
+    }
+
+    /// Deletes a balancer's `eth0`. No other host loses its carrier.
+    pub fn unplug_balancer(&self, number: u8) {
+        self.switch.ip(&format!("link delete {}", wiring::port(number, 0)));
+    }
+
+    /// Takes away the router's static routes to the VIPs.
+    pub fn unroute_vips(&self) {
+        self.router.ip(&wiring::vip_routes(self.setup, 0).replace("replace", "delete"));
+    }
+
     /// Makes the first balancer's interfaces again, after they have been deleted.
     pub fn rewire_balancer(&self) {
         wiring::balancer(self.setup, &self.switch, self.balancer(), 0);

@@ -56,7 +56,7 @@ impl Subnet {
         })
     }
 
-    fn default_route(self, gateway: u8) -> String {
+    pub fn default_route(self, gateway: u8) -> String {
         both(|family| format!("route replace default via {}", self.host(family, gateway)))
     }
 }
@@ -94,7 +94,12 @@ impl Uplink {
 }
 
 const ROUTER: u8 = 1;
-const FIRST_BALANCER: u8 = 2;
+pub const FIRST_BALANCER: u8 = 2;
+
+/// The switch's end of one of a balancer's cables.
+pub fn port(balancer: u8, cable: u8) -> String {
+    format!("lb{balancer}-{cable}")
+}
 
 /// `ip` commands for the switch, that give `host` an interface with its other end on `bridge`.
 fn plug(host: &Namespace, interface: &str, port: &str, bridge: Option<&str>, mtu: u16) -> String {
@@ -142,7 +147,7 @@ pub fn segments(setup: Setup, switch: &Namespace, router: &Namespace, client: &N
 
 pub fn balancer(setup: Setup, switch: &Namespace, balancer: &Namespace, number: u8) {
     let host = FIRST_BALANCER + number;
-    let [first, second] = [0, 1].map(|port| format!("lb{number}-{port}"));
+    let [first, second] = [0, 1].map(|cable| port(number, cable));
     let cable = |interface, port, bridge| plug(balancer, interface, port, bridge, setup.inner_mtu);
     let (back, front) = (
         |interface| Subnet::BACKENDS.assign(host, interface),

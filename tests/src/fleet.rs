@@ -1,1 +1,0 @@
-//! Several balancers behind a router, with BIRD on each.
