@@ -43,7 +43,8 @@ fn family<I: Icmp>(frame: Frame, start: usize, case: &mut Case) -> Step {
         return Ok(());
     }
     // What has no flow is the host's, unless the host would route it back to us.
-    let only_ours = maps::vip(ip.destination(), I::FAMILY).is_some_and(|vip| !vip.passes);
+    let only_ours = maps::vip(ip.destination(), I::FAMILY).is_some_and(|vip| !vip.passes)
+        && !ip.is_discovery(&frame, start);
     if only_ours && answer::is_ping(&frame, start, ip) {
         return Err(answer::echo(frame, start, ip, case.sender).into());
     }

@@ -1,6 +1,9 @@
 //! The messages of ICMP (RFC 792) and ICMPv6 (RFC 4443) that concern a balancer.
 
-use crate::ip::{Ip, V4, V6};
+use crate::{
+    frame::Frame,
+    ip::{Ip, V4, V6},
+};
 
 /// Type, code, checksum, and four bytes that depend on the type.
 pub type Header = [u8; 8];
@@ -29,6 +32,12 @@ pub trait Icmp: Ip {
     fn is_error(kind: u8) -> bool;
     /// Whether the source is one host, as it must be to get an answer.
     fn is_from_unicast(self) -> bool;
+
+    /// Whether it is neighbour discovery, which the host answers for a VIP that it announces.
+    #[inline(always)]
+    fn is_discovery(self, _: &Frame, _start: usize) -> bool {
+        false
+    }
 }
 
 impl Icmp for V4 {
@@ -66,5 +75,14 @@ impl Icmp for V6 {
     #[inline(always)]
     fn is_from_unicast(self) -> bool {
         !matches!(self.source().0[0] as u8, 0 | 0xff)
+    }
+
+    /// No router passes such a hop limit on, so it cannot loop (RFC 4861).
+    #[inline(always)]
+    fn is_discovery(self, frame: &Frame, start: usize) -> bool {
+        let header = frame.view::<Header>(start + Self::LENGTH);
+        self.protocol() == Self::ICMP
+            && self.ttl() == u8::MAX
+            && header.is_some_and(|header| matches!(header.get::<u8>(0), 135 | 136))
     }
 }
