@@ -16,6 +16,8 @@ const FREE: u16 = u16::MAX;
 pub struct Track<const M: u32> {
     /// One fixed shuffle of `0..M`, which keeps two backends' probes from falling into step.
     order: Vec<u32>,
+    /// Where each number lies in `order`.
+    rank: Vec<u32>,
     /// When a backend of weight 1 makes each probe: the harmonic sum, about `-ln(1 - k/M)`. This
     /// spaces the probes as if each slot had an independent exponential clock.
     clock: Vec<u64>,
@@ -34,6 +36,24 @@ struct Runner {
     probes: usize,
 }
 
+/// A probe that finds its slot free, unless an earlier hit takes it.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+struct Hit(u128);
+
+impl Hit {
+    fn new(time: u64, runner: usize, slot: usize) -> Self {
+        Self(u128::from(time) << 64 | (runner << 32 | slot) as u128)
+    }
+
+    fn runner(self) -> usize {
+        (self.0 >> 32) as u32 as usize
+    }
+
+    fn slot(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
 impl Runner {
     fn wants(&self, spare: u32) -> bool {
         self.owned < self.floor || (self.owned < self.ceiling && spare > 0)
@@ -46,19 +66,21 @@ impl<const M: u32> Track<M> {
 
     pub fn new() -> Self {
         let mut order: Vec<_> = (0..M).collect();
-        order.sort_by_key(|&k| mix(u64::from(k) + 1));
+        order.sort_by_cached_key(|&k| mix(u64::from(k) + 1));
         let clock = (0..M).scan(0, |time, k| {
             *time += Self::UNIT / u64::from(M - k);
             Some(*time)
         });
-        Self { order, clock: clock.collect() }
+        let mut rank = vec![0; M as usize];
+        (0..).zip(&order).for_each(|(place, &step)| rank[step as usize] = place);
+        Self { order, rank, clock: clock.collect() }
     }
 
     pub fn fill(&self, members: &[Member]) -> Vec<u16> {
         self.fill_in_windows(members, u64::from(M) / 32)
     }
 
-    /// `window` is about how many probes are sorted at a time. It does not affect the result.
+    /// `window` is about how many probes are made at a time. It does not affect the result.
     pub(super) fn fill_in_windows(&self, members: &[Member], window: u64) -> Vec<u16> {
         let mut table = vec![FREE; M as usize];
         self.race(&mut table, Self::runners(members, |_| true, 1), window);
@@ -110,42 +132,104 @@ impl<const M: u32> Track<M> {
         let mut spare =
             free.saturating_sub(runners.iter().map(|r| r.floor.saturating_sub(r.owned)).sum());
 
-        let (mut until, mut hits) = (0_u64, Vec::new());
+        let is_even = runners.iter().all(|runner| runner.weight == runners[0].weight);
+        let (mut until, mut hits) = (0, Vec::new());
         while free > 0 {
             runners.retain(|runner| runner.wants(spare) && runner.probes < M as usize);
-            let pace: u64 = runners.iter().map(|runner| runner.weight).sum();
-            assert!(pace > 0, "ceilings add up to the table, and each runner probes every slot");
-            let probes = window.max(runners.len() as u64);
-            until =
-                until.saturating_add((Self::UNIT / u64::from(M)).saturating_mul(probes) / pace + 1);
-
+            assert!(
+                !runners.is_empty(),
+                "ceilings add up to the table, and each runner probes every slot"
+            );
+            // Three ways to list the same hits, in the order of their time.
             hits.clear();
-            for (index, runner) in (0_u32..).zip(&mut runners) {
-                let limit = until.saturating_mul(runner.weight);
-                let upcoming = self.clock[runner.probes..].iter().zip(&self.order[runner.probes..]);
-                for (time, step) in upcoming.take_while(|(time, _)| **time < limit) {
-                    let slot =
-                        ((runner.offset + runner.skip * u64::from(*step)) % u64::from(M)) as u32;
-                    if table[slot as usize] == FREE {
-                        hits.push(
-                            u128::from(time / runner.weight) << 64
-                                | u128::from(index) << 32
-                                | u128::from(slot),
-                        );
-                    }
-                    runner.probes += 1;
-                }
+            if u64::from(free) * runners.len() as u64 <= window.saturating_mul(2) {
+                self.last_hits(table, &runners, &mut hits);
+            } else if is_even {
+                self.hits_in_turn(table, &mut runners, window, &mut hits);
+            } else {
+                self.hits_by_clock(table, &mut runners, (&mut until, window), &mut hits);
             }
-
-            hits.sort_unstable();
             for hit in &hits {
-                let (runner, slot) =
-                    (&mut runners[(hit >> 32) as u32 as usize], &mut table[*hit as u32 as usize]);
+                let (runner, slot) = (&mut runners[hit.runner()], &mut table[hit.slot()]);
                 if *slot == FREE && runner.wants(spare) {
                     spare -= u32::from(runner.owned >= runner.floor);
                     (*slot, runner.owned, free) = (runner.position, runner.owned + 1, free - 1);
                 }
             }
         }
+    }
+
+    fn slot(runner: &Runner, step: u32) -> usize {
+        ((runner.offset + runner.skip * u64::from(step)) % u64::from(M)) as usize
+    }
+
+    /// Runs the clock on, for about `window` probes.
+    fn hits_by_clock(
+        &self,
+        table: &[u16],
+        runners: &mut [Runner],
+        (until, window): (&mut u64, u64),
+        hits: &mut Vec<Hit>,
+    ) {
+        let pace: u64 = runners.iter().map(|runner| runner.weight).sum();
+        let probes = window.max(runners.len() as u64);
+        *until =
+            until.saturating_add((Self::UNIT / u64::from(M)).saturating_mul(probes) / pace + 1);
+        for (index, runner) in runners.iter_mut().enumerate() {
+            let limit = until.saturating_mul(runner.weight);
+            let upcoming = self.clock[runner.probes..].iter().zip(&self.order[runner.probes..]);
+            for (time, &step) in upcoming.take_while(|(time, _)| **time < limit) {
+                let slot = Self::slot(runner, step);
+                if table[slot] == FREE {
+                    hits.push(Hit::new(time / runner.weight, index, slot));
+                }
+                runner.probes += 1;
+            }
+        }
+        hits.sort_unstable();
+    }
+
+    /// With equal weights the clocks agree, so the runners simply take turns.
+    fn hits_in_turn(
+        &self,
+        table: &[u16],
+        runners: &mut [Runner],
+        window: u64,
+        hits: &mut Vec<Hit>,
+    ) {
+        let steps = &self.order[runners[0].probes..];
+        let steps = &steps[..steps.len().min((window as usize).div_ceil(runners.len()))];
+        hits.resize(steps.len() * runners.len(), Hit(0));
+        let mut count = 0;
+        for &step in steps {
+            for (index, runner) in runners.iter().enumerate() {
+                // No branch could predict this.
+                let slot = Self::slot(runner, step);
+                hits[count] = Hit::new(0, index, slot);
+                count += usize::from(table[slot] == FREE);
+            }
+        }
+        hits.truncate(count);
+        for runner in runners {
+            runner.probes += steps.len();
+        }
+    }
+
+    /// Probing finds the last few slots slowly, so this works out when each runner reaches each.
+    fn last_hits(&self, table: &[u16], runners: &[Runner], hits: &mut Vec<Hit>) {
+        let modulus = u64::from(M);
+        let free: Vec<_> = (0..table.len()).filter(|&slot| table[slot] == FREE).collect();
+        for (index, runner) in runners.iter().enumerate() {
+            // By Fermat, a number to the power of M - 2 is its inverse.
+            let inverse = (0..=M.ilog2()).rev().fold(1, |power, bit| {
+                power * power % modulus * if (M - 2) >> bit & 1 == 1 { runner.skip } else { 1 }
+                    % modulus
+            });
+            hits.extend(free.iter().map(|&slot| {
+                let step = (slot as u64 + modulus - runner.offset) * inverse % modulus;
+                Hit::new(self.clock[self.rank[step as usize] as usize] / runner.weight, index, slot)
+            }));
+        }
+        hits.sort_unstable();
     }
 }

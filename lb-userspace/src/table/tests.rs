@@ -45,8 +45,11 @@ proptest! {
 
     #[test]
     fn windows_give_what_sorting_every_probe_gives(weights in prop::collection::vec((1..1000_u32, any::<bool>()), 1..30)) {
-        let (track, members) = (Track::<251>::new(), pool(&weights));
-        prop_assert_eq!(track.fill(&members), track.fill_in_windows(&members, u64::MAX));
+        let even: Vec<_> = weights.iter().map(|&(_, live)| (weights[0].0, live)).collect();
+        let track = Track::<251>::new();
+        for members in [pool(&weights), pool(&even)] {
+            prop_assert_eq!(track.fill(&members), track.fill_in_windows(&members, u64::MAX));
+        }
     }
 
     #[test]
