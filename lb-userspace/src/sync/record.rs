@@ -234,6 +234,6 @@ mod tests {
             Name::of_address(endpoint.address).0,
             Name::of_link("eth0").0,
         );
-        assert_eq!(names, (0, 0, 0));
+        assert_eq!(names, (6_345_191_068_322_458_099, 17_052_863_744_553_592_475, 35_380));
     }
 }
