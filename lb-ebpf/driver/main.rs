@@ -55,6 +55,12 @@ fn frags_floor(_: XdpContext) -> u32 {
     xdp_action::XDP_TX
 }
 
+/// The far end of a link whose packets are only counted.
+#[xdp]
+fn sink(_: XdpContext) -> u32 {
+    xdp_action::XDP_DROP
+}
+
 #[inline(always)]
 fn drive(context: &XdpContext, target: &ProgramArray) -> Option<u32> {
     // SAFETY: one thread runs the driver, and user space keeps off meanwhile.

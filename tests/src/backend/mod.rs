@@ -55,10 +55,7 @@ impl Server {
     pub fn restart(&mut self) {
         self.stop();
         let mut command = self.namespace.command(built("weir-lab"));
-        command
-            .args(["backend", &self.name])
-            .arg(&self.sick_note)
-            .stdout(Stdio::null());
+        command.args(["backend", &self.name]).arg(&self.sick_note).stdout(Stdio::null());
         if self.setup.is_tunnel() && !self.setup.kernel_tunnels {
             command.arg("--unwrap");
         }

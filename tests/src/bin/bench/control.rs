@@ -2,14 +2,17 @@
 
 use std::{
     fs,
-    net::{Ipv4Addr, SocketAddr},
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use weir_lab::{Value, json, rig::Rig, wait::pause};
 
-use super::{median, print, strings};
+use super::{discard, milliseconds, print, strings};
+
+const METRICS: &str = "127.0.0.1:9180";
 
 fn config(services: u32, backends: u32) -> Value {
     let service = |number: u32| {
@@ -19,16 +22,7 @@ fn config(services: u32, backends: u32) -> Value {
         let vip = SocketAddr::from((Ipv4Addr::from(0xc612_0000 + number), 80));
         json!({"name": format!("s{number}"), "vip": vip.ip(), "port": vip.port(), "mode": "ipip", "health": "none", "backends": backends})
     };
-    json!({"interfaces": ["eth0"], "limits": {"services": 10_001, "backends": 200_000}, "services": (0..services).map(service).collect::<Vec<_>>()})
-}
-
-fn milliseconds(mut work: impl FnMut(u32)) -> String {
-    let time = |round| {
-        let began = Instant::now();
-        work(round);
-        began.elapsed().as_secs_f64() * 1e3
-    };
-    format!("{:.0}", median((0..5).map(time).collect()))
+    json!({"interfaces": ["eth0"], "metrics": METRICS, "limits": {"services": 10_001, "backends": 200_000}, "services": (0..services).map(service).collect::<Vec<_>>()})
 }
 
 pub fn run() -> Result<()> {
@@ -65,7 +59,15 @@ pub fn run() -> Result<()> {
                     if round % 2 == 0 { "drain" } else { "enable" }
                 )));
             });
-        let status = milliseconds(|_| drop(weir.run("status --json")));
+        let status = milliseconds(|_| discard(weir, "status --json"));
+        let scrape = milliseconds(|_| {
+            let mut stream =
+                weir.namespace.enter(|| TcpStream::connect(METRICS)).expect("it listens");
+            let length = stream
+                .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+                .and_then(|()| io::copy(&mut stream, &mut io::sink()));
+            assert!(length.expect("it answers") > u64::from(services * backends) * 100);
+        });
 
         let pid = weir.daemon.as_ref().context("a daemon")?.0.id();
         let before = cpu_time(pid)?;
@@ -78,6 +80,7 @@ pub fn run() -> Result<()> {
             reload,
             drain,
             status,
+            scrape,
             idle,
             format!("{:.0}", heap(pid)? / 1e3),
         ]);
@@ -90,6 +93,7 @@ pub fn run() -> Result<()> {
         "reload",
         "drain",
         "status --json",
+        "Scrape",
         "Idle CPU",
         "Heap, MB",
     ]);
@@ -102,7 +106,7 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
 }
 
 /// In kilobytes.
-fn heap(pid: u32) -> Result<f64> {
+pub fn heap(pid: u32) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     status
         .lines()

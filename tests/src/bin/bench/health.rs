@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     sync::mpsc,
     thread,
     time::{Duration, Instant},
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use weir_lab::{
-    Family, Mode, Setup,
+    Family, Lab, Mode, Setup, Value,
     frames::{Packet, SYN, Transport},
     json,
     rig::{Fate, attached, test_run},
@@ -23,7 +23,7 @@ pub fn run() -> Result<()> {
     for mode in [Mode::FullNat, Mode::Dsr] {
         probing(mode)?;
     }
-    verdicts()
+    [1, 1000].into_iter().try_for_each(verdicts)
 }
 
 /// One host stands in for all the backends, by holding all their addresses.
@@ -66,11 +66,21 @@ fn probing(mode: Mode) -> Result<()> {
     Ok(())
 }
 
-fn verdicts() -> Result<()> {
+/// A service whose pool of sixteen is its own, but has backend A as all do.
+fn service(lab: &Lab, number: u32) -> Value {
+    let mut others: Vec<_> = (1..=60).map(|host| IpAddr::from([10, 64, 0, host])).collect();
+    fastrand::Rng::with_seed(number.into()).shuffle(&mut others);
+    let backends = [&[lab.backends[0].address], &others[..15]].concat();
+    let health = json!({"type": "http", "port": 9000, "via": "address", "interval": "200ms", "timeout": "5s", "rise": 1, "fall": 1});
+    json!({"name": format!("s{number}"), "vip": lab.vip().ip(), "port": 80 + number, "mode": "ipip", "health": health, "backends": backends})
+}
+
+fn verdicts(services: u32) -> Result<()> {
     let (failing, failures) = mpsc::channel();
     let lab = Setup::new(Mode::Dsr, Family::V4).start_with(|lab| {
-        lab.weir.config["services"][0]["health"] =
-            json!({"type": "http", "port": 9000, "interval": "20ms", "rise": 1, "fall": 1});
+        lab.backends[1].namespace.ip("route add local 10.64.0.0/24 dev lo");
+        lab.balancer().ip(&format!("route add 10.64.0.0/24 via {}", lab.backends[1].address));
+        lab.weir.config["services"] = (0..services).map(|number| service(lab, number)).collect();
         for backend in &lab.backends {
             let listener = backend
                 .namespace
@@ -109,22 +119,30 @@ fn verdicts() -> Result<()> {
         .find(|&client| reaches(client))
         .context("A gets no flow")?;
 
-    let mut times = Vec::new();
-    for _ in 0..25 {
+    // The log hears of a verdict once every table has changed.
+    let logged = || lab.weir.folder().join("weir.log").metadata().map_or(0, |it| it.len());
+    let (mut steered, mut rebuilt) = (Vec::new(), Vec::new());
+    for _ in 0..15 {
+        let before = logged();
         failures.try_iter().count();
         lab.backends[0].set_sick(true);
         let failed = failures.recv_timeout(Duration::from_secs(10))?;
-        while reaches(client) && failed.elapsed().as_secs() < 10 {
-            thread::yield_now();
-        }
-        times.push(failed.elapsed().as_secs_f64() * 1e3);
+        let until = |holds: &dyn Fn() -> bool| {
+            while !holds() && failed.elapsed().as_secs() < 10 {
+                thread::sleep(Duration::from_micros(200));
+            }
+            failed.elapsed().as_secs_f64() * 1e3
+        };
+        steered.push(until(&|| !reaches(client)));
+        rebuilt.push(until(&|| logged() > before));
         lab.backends[0].set_sick(false);
-        weir_lab::eventually("A is back", || reaches(client));
+        lab.weir.wait_for_health("s0", lab.backends[0].address, "up");
+        pause(Duration::from_millis(200));
     }
-    let worst = times.iter().copied().fold(0.0, f64::max);
     println!(
-        "\nFrom a backend's failing answer until no SYN reaches it: {:.1} ms in the median, and {worst:.1} ms at worst.",
-        median(times)
+        "\nA backend of {services} services fails. From its answer until no SYN reaches it: {:.1} ms. Until every table has changed: {:.1} ms.",
+        median(steered),
+        median(rebuilt)
     );
     Ok(())
 }

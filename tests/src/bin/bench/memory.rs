@@ -5,7 +5,8 @@ use aya::maps::MapInfo;
 use weir_lab::{Family, Mode, json};
 
 use super::{
-    print, strings,
+    control::heap,
+    discard, milliseconds, print, strings,
     traffic::{Flows, Subject},
 };
 
@@ -38,17 +39,34 @@ pub fn run() -> Result<()> {
 
         let bytes = kernel_memory(&subject)?;
         let name = if family == Family::V4 { "IPv4" } else { "IPv6" };
+        let weir = &subject.rig.weir;
+        let [status, table, json] = ["status --json", "flows", "flows --json"]
+            .map(|words| milliseconds(|_| discard(weir, words)));
         rows.push(vec![
             mode.name().to_owned(),
             name.to_owned(),
             format!("{tracked} of {count}"),
             format!("{:.0}", bytes / 1e6),
             format!("{:.1}", bytes / f64::from(FLOWS)),
+            status,
+            table,
+            json,
+            format!("{:.0}", heap(weir.daemon.as_ref().context("a daemon")?.0.id())? / 1e3),
         ]);
     }
     print(
         "All maps of one service with 100 backends, at the default limit of flows.",
-        &strings(["Mode", "Family", "Flows held", "MB", "Bytes a flow"]),
+        &strings([
+            "Mode",
+            "Family",
+            "Flows held",
+            "MB",
+            "Bytes a flow",
+            "status, ms",
+            "flows",
+            "flows --json",
+            "Heap, MB",
+        ]),
         2,
         rows,
     );

@@ -1,19 +1,27 @@
 //! `cargo xtask bench`. `docs/performance.md` describes the method.
 
+mod chart;
+mod choices;
 mod control;
 mod health;
+mod measure;
 mod memory;
-mod packets;
+mod modes;
 mod publish;
 mod refusals;
 mod requests;
+mod sync;
 mod table;
+mod through;
 mod traffic;
+mod workloads;
+
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
-use weir_lab::Mode;
+use weir_lab::{Mode, Weir, process::output};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
 enum Section {
@@ -21,6 +29,10 @@ enum Section {
     Modes,
     /// Many VIPs, floods, whole connections, other traffic and two CPUs
     Workloads,
+    /// Real traffic through veth, beside nftables and HAProxy
+    Through,
+    /// How many new flows a second `sync` carries
+    Sync,
     /// The flow table's size, when it is full
     Memory,
     /// The lookup table, beside classic Maglev
@@ -45,6 +57,9 @@ pub struct Options {
     /// TCP and UDP port 80 on 198.51.100.1 and `2001:db8:f::1`, and on the 99 addresses after each
     #[arg(long, value_name = "NAME=PROGRAM")]
     against: Vec<String>,
+    /// Draw the workloads of ipip beside the first peer, as SVG
+    #[arg(long, value_name = "FILE", requires = "against")]
+    chart: Option<std::path::PathBuf>,
     /// Only these modes
     #[arg(long, value_parser = crate::demo::mode, value_delimiter = ',')]
     mode: Vec<Mode>,
@@ -70,11 +85,13 @@ pub fn run(options: &Options) -> Result<()> {
         .filter(|it| options.sections.is_empty() || options.sections.contains(it))
     {
         match section {
-            Section::Modes => packets::modes(options, &peers)?,
-            Section::Workloads => packets::workloads(options, &peers)?,
+            Section::Modes => modes::run(options, &peers)?,
+            Section::Workloads => workloads::run(options, &peers)?,
+            Section::Through => through::run()?,
+            Section::Sync => sync::run()?,
             Section::Memory => memory::run()?,
             Section::Table => table::run(),
-            Section::Schedulers => packets::choices(options).and_then(|()| requests::run())?,
+            Section::Schedulers => choices::run(options).and_then(|()| requests::run())?,
             Section::Health => health::run()?,
             Section::Publish => publish::run()?,
             Section::Refusals => refusals::run()?,
@@ -87,6 +104,21 @@ pub fn run(options: &Options) -> Result<()> {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// The median of five rounds.
+fn milliseconds(mut work: impl FnMut(u32)) -> String {
+    let time = |round| {
+        let began = std::time::Instant::now();
+        work(round);
+        began.elapsed().as_secs_f64() * 1e3
+    };
+    format!("{:.0}", median((0..5).map(time).collect()))
+}
+
+/// Runs a command of Weir's as a script would, without keeping what it prints.
+fn discard(weir: &Weir, words: &str) {
+    output(weir.command(words).stdout(Stdio::null()));
 }
 
 /// Prints a Markdown table whose first `labels` columns are text.
