@@ -1,5 +1,7 @@
 //! The document that `weir status --json` prints. Scripts depend on its names.
 
+mod words;
+
 use std::{collections::BTreeMap, net::IpAddr};
 
 use lb_common::{
@@ -9,6 +11,7 @@ use lb_common::{
     net::Protocol,
 };
 use serde::{Deserialize, Serialize};
+pub use words::printable;
 
 use crate::{
     agent::State,
@@ -16,6 +19,7 @@ use crate::{
     config,
     daemon::{Presence, Reloads, Snapshot},
     etcd,
+    health::Probe,
     kernel::{Census, Hook},
     ledger::{Admin, Tenure},
     plan::{Standing, WEIGHT_UNIT},
@@ -82,6 +86,8 @@ pub struct Backend {
     pub state_seconds: u64,
     /// Smoothed, if the scheduler uses it.
     pub response_microseconds: Option<u64>,
+    /// How long its check takes to pass, smoothed.
+    pub probe_microseconds: Option<u64>,
     /// As its agent last reported.
     pub load: Option<u8>,
     pub packets: u64,
@@ -190,7 +196,18 @@ impl Status {
     }
 }
 
+impl Service {
+    /// Whether each of its VIPs has a backend for new connections.
+    pub fn is_serving(&self) -> bool {
+        self.serving_vips.len() == self.vips.len()
+    }
+}
+
 impl Backend {
+    pub fn endpoint(&self) -> config::Endpoint {
+        config::Endpoint { address: self.address, port: self.port }
+    }
+
     fn new(
         service: &config::Service,
         backend: &config::Backend,
@@ -235,6 +252,10 @@ impl Backend {
                 .scheduler
                 .times()
                 .then(|| snapshot.store.gauge(standing.id).time.get()),
+            probe_microseconds: Probe::of(service, backend.endpoint)
+                .and_then(|probe| snapshot.timings.time(&probe))
+                .filter(|time| health == Health::Up && !time.is_zero())
+                .map(|time| time.as_micros() as u64),
             load: standing.advice.load,
             backup: backend.backup,
             health,

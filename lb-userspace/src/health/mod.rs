@@ -21,7 +21,7 @@ use anyhow::Result;
 pub use probe::Probe;
 use probe::{Prober, Pulse};
 use serde::{Deserialize, Serialize};
-pub use timings::Timings;
+pub use timings::{Tally, Timings};
 use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
 pub use verdict::Verdict;
 
@@ -73,7 +73,8 @@ impl Drop for Task {
 pub struct Monitor {
     pub verdicts: Verdicts,
     pub advice: Counsel,
-    probes: HashMap<Probe, (Arc<Pulse>, Task)>,
+    probes: HashMap<Probe, Task>,
+    timings: Timings,
     advisors: HashMap<Advisor, Task>,
     reports: mpsc::UnboundedSender<Report>,
 }
@@ -111,10 +112,8 @@ impl Monitor {
         let (reports, receiver) = mpsc::unbounded_channel();
         let (verdicts, advice) =
             (inherited.verdicts.into_iter().collect(), inherited.advice.into_iter().collect());
-        (
-            Self { verdicts, advice, probes: HashMap::new(), advisors: HashMap::new(), reports },
-            receiver,
-        )
+        let (probes, advisors, timings) = Default::default();
+        (Self { verdicts, advice, probes, timings, advisors, reports }, receiver)
     }
 
     pub fn findings(&self) -> Findings {
@@ -150,6 +149,8 @@ impl Monitor {
             self.advisors.insert(advisor, Task::spawn(advisor.poll(heard, self.reports.clone())));
         }
         let mut connectors = tls::Connectors::default();
+        let pulses = Arc::make_mut(&mut self.timings.pulses);
+        pulses.retain(|probe, _| probes.contains(probe));
         for probe in prune(probes, &mut self.probes, &mut self.verdicts) {
             let (pulse, up) =
                 (Arc::<Pulse>::default(), self.verdicts.get(&probe).map(|verdict| verdict.up));
@@ -157,11 +158,10 @@ impl Monitor {
                 tls: connectors.get(&probe.check.method)?,
                 probe: probe.clone(),
                 diversions: diversions.clone(),
+                tally: self.timings.tally.clone(),
             };
-            self.probes.insert(
-                probe,
-                (pulse.clone(), Task::spawn(work.repeat(up, pulse, self.reports.clone()))),
-            );
+            pulses.insert(probe.clone(), pulse.clone());
+            self.probes.insert(probe, Task::spawn(work.repeat(up, pulse, self.reports.clone())));
         }
         Ok(())
     }
@@ -187,17 +187,17 @@ impl Monitor {
 
     /// Has a probe run now, or soon if it was hurried only just before.
     pub fn hurry(&self, probe: &Probe) {
-        if let Some((pulse, _)) = self.probes.get(probe) {
+        if let Some(pulse) = self.timings.pulses.get(probe) {
             pulse.hurry();
         }
     }
 
     pub fn timings(&self) -> Timings {
-        Timings
+        self.timings.clone()
     }
 
     /// How long the probe has been taking to pass.
     pub fn time(&self, probe: &Probe) -> Option<Duration> {
-        self.probes.get(probe).map(|(pulse, _)| pulse.time())
+        self.timings.time(probe)
     }
 }

@@ -20,7 +20,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{
-    Report, datagram, http,
+    Report, Tally, datagram, http,
     socket::{Line, Transport},
     verdict::{Judge, Outcome},
 };
@@ -102,6 +102,7 @@ pub struct Prober {
     pub probe: Probe,
     pub tls: Option<TlsConnector>,
     pub diversions: Option<Diversions>,
+    pub tally: Arc<Tally>,
 }
 
 impl Prober {
@@ -132,6 +133,7 @@ impl Prober {
                     break;
                 };
                 let passed = outcome.is_ok();
+                self.tally.record(passed, time);
                 if let Some(verdict) = judge.hear(outcome, Moment::now()) {
                     _ = reports.send(Report::Verdict(self.probe.clone(), verdict));
                 }
