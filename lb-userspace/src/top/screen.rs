@@ -9,7 +9,7 @@ use ratatui::{
     },
     style::{Color, Style, Stylize},
     text::{Line, Span},
-    widgets::{Block, BorderType, Borders, Paragraph, RenderDirection, Sparkline},
+    widgets::{Block, BorderType, Borders, Padding, Paragraph, RenderDirection, Sparkline, Wrap},
 };
 
 use super::{
@@ -29,7 +29,9 @@ pub fn draw(frame: &mut Frame, board: &Board, listing: &mut Listing) {
     let notices = notices(board);
     // The table has the first claim on a small terminal.
     let graphs_height = if area.height < 18 || area.width < 60 { 0 } else { area.height / 8 + 2 };
-    let footer_height = if area.height < 10 { 0 } else { 4 };
+    let selection = selection(board, listing);
+    let is_long = selection.width() >= area.width.into();
+    let footer_height = if area.height < 10 { 0 } else { 4 + u16::from(is_long) };
     let heights = [1, notices.len() as u16, graphs_height.min(10)].map(Length).into_iter().chain([
         Fill(1),
         Length(footer_height),
@@ -42,7 +44,7 @@ pub fn draw(frame: &mut Frame, board: &Board, listing: &mut Listing) {
     frame.render_widget(Paragraph::new(notices), notices_area);
     graphs(frame, graphs_area, board);
     table::draw(frame, table_area, board, listing);
-    footer(frame, footer_area, board, listing);
+    footer(frame, footer_area, board, listing, selection);
     frame.render_widget(keys(listing), keys_area);
 
     if board.outage.is_some() {
@@ -116,31 +118,34 @@ fn graph(frame: &mut Frame, area: Rect, unit: &str, history: &History, colour: C
     frame.render_widget(block, area);
 }
 
-fn footer(frame: &mut Frame, area: Rect, board: &Board, listing: &Listing) {
+fn footer(frame: &mut Frame, area: Rect, board: &Board, listing: &Listing, selection: Line) {
     let place =
         format!(" {}/{} ", (listing.cursor + 1).min(listing.rows.len()), listing.rows.len());
     let rule = Block::new()
         .borders(Borders::TOP)
         .border_style(Style::new().dim())
-        .title(Line::from(place).right_aligned());
-    let lines = vec![selection(board, listing), drops(board), flows(&board.status)];
-    frame.render_widget(Paragraph::new(lines).block(rule), area);
+        .title(Line::from(place).right_aligned())
+        .padding(Padding::left(1));
+    let [above, below] = Layout::vertical([Fill(1), Length(2)]).areas(rule.inner(area));
+    frame.render_widget(rule, area);
+    frame.render_widget(Paragraph::new(selection).wrap(Wrap { trim: true }), above);
+    frame.render_widget(Paragraph::new(vec![drops(board), flows(&board.status)]), below);
 }
 
 /// What the table has no room to say of the row at the cursor.
 fn selection(board: &Board, listing: &Listing) -> Line<'static> {
     let Some(row) = listing.selected() else {
-        let text = if listing.search.is_empty() { " No services" } else { " Nothing matches" };
+        let text = if listing.search.is_empty() { "No services" } else { "Nothing matches" };
         return text.yellow().into();
     };
     let service = board.service(row);
     match board.backend(row) {
         Some(backend) => {
             let (_, state, colour) = table::state(backend);
-            let name = format!(" {} ", backend.endpoint());
+            let name = format!("{} ", backend.endpoint());
             Line::from_iter([name.bold(), state.fg(colour), " ".into(), backend.why().into()])
         }
-        None => joined(format!(" {}", printable(&service.name)).bold(), [service.summary().into()]),
+        None => joined(printable(&service.name).bold(), [service.summary().into()]),
     }
 }
 
@@ -154,7 +159,7 @@ fn drops(board: &Board) -> Line<'_> {
         0.0 => format!("{reason} {} in all", brief(count as f32)).into(),
         rate => format!("{reason} {}/s", brief(rate)).red(),
     });
-    joined(" Drops".dim(), parts.chain(none))
+    joined("Drops".dim(), parts.chain(none))
 }
 
 fn flows(status: &Status) -> Line<'_> {
@@ -167,7 +172,7 @@ fn flows(status: &Status) -> Line<'_> {
     let pressure = status.pressure.iter().filter(|(_, count)| **count > 0);
     let pressure =
         pressure.map(|(sign, &count)| format!("{sign} {}", brief(count as f32)).yellow());
-    joined(" Flows".dim(), tables.chain(none).chain(pressure))
+    joined("Flows".dim(), tables.chain(none).chain(pressure))
 }
 
 fn keys(listing: &Listing) -> Line<'_> {

@@ -43,8 +43,8 @@ const COLUMNS: [(Column, u16, u8); 10] = [
     (Column::Active, 7, 3),
     (Column::Trend, 8, 7),
 ];
-/// An IPv6 backend with its port and its indent.
-const LONGEST_NAME: u16 = 52;
+/// A service's name pushes no columns out beyond this. A backend's may, as its end tells it apart.
+const LONGEST_CLAIM: usize = 24;
 
 impl Measure {
     pub fn colour(self) -> Color {
@@ -67,7 +67,7 @@ impl Measure {
 /// The columns that fit in `room`, with their widths.
 fn fit(room: u16, longest_name: u16) -> Vec<(Column, u16)> {
     let mut columns = COLUMNS.to_vec();
-    columns[0].1 = columns[0].1.max(longest_name.min(LONGEST_NAME).min(room * 2 / 3));
+    columns[0].1 = columns[0].1.max(longest_name.min(room * 2 / 3));
     let needed = |columns: &[(Column, u16, u8)]| columns.iter().map(|it| it.1 + 1).sum::<u16>();
     for rank in (1..COLUMNS.len() as u8).rev() {
         if needed(&columns) > room {
@@ -88,7 +88,11 @@ fn fit(room: u16, longest_name: u16) -> Vec<(Column, u16)> {
 pub fn draw(frame: &mut Frame, area: Rect, board: &Board, listing: &mut Listing) {
     let rows = listing.scroll(area.height.saturating_sub(1).into());
     let cells = Cells { board, listing };
-    let longest_name = rows.iter().map(|&row| cells.name(row).width()).max().unwrap_or(0);
+    let claim = |&row: &Row| {
+        let width = cells.name(row).width();
+        if row.backend.is_some() { width } else { width.min(LONGEST_CLAIM) }
+    };
+    let longest_name = rows.iter().map(claim).max().unwrap_or(0);
     let columns = fit(area.width, longest_name as u16);
 
     let header = columns.iter().map(|&(column, _)| cells.heading(column));

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
+use ratatui::{Terminal, backend::TestBackend, buffer::Cell, crossterm::event::KeyCode};
 use serde_json::json;
 
 use super::{
@@ -63,7 +63,7 @@ impl Top {
     fn screen(&mut self, width: u16, height: u16) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| screen::draw(frame, &self.0, &mut self.1)).unwrap();
-        terminal.backend().to_string()
+        terminal.backend().buffer().content.iter().map(Cell::symbol).collect()
     }
 }
 

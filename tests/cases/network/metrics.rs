@@ -121,7 +121,9 @@ fn counters_are_exact_for_each_port_of_a_host_and_outlast_reloads_and_restarts()
     let flows: Vec<_> = (0..2).map(|_| lab.client.udp(None, lab.vip())).collect();
     let mut rounds = 0.0;
     let mut send_and_count = |lab: &Lab| {
-        flows.iter().for_each(|flow| _ = flow.try_ask(72).unwrap());
+        for flow in &flows {
+            flow.try_ask(72).unwrap();
+        }
         rounds += 1.0;
         let metrics = scrape(lab);
         for port in [80, 8080] {
@@ -189,7 +191,9 @@ fn the_listener_only_reads_outlasts_idle_clients_and_follows_the_config() {
 
     let idle: Vec<_> = (0..100).map(|_| connect().unwrap()).collect();
     assert!(page(&lab).contains("\nweir_last_reload_successful 1\n"));
-    idle.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
+    for stream in &idle {
+        stream.set_nonblocking(true).unwrap();
+    }
     // Well before idle connections time out.
     weir_lab::within(PATIENCE / 3, "at most 64 are kept", || {
         idle.iter().filter(|stream| stream.peek(&mut [0]).is_err()).count() <= 64
