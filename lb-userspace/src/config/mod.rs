@@ -8,8 +8,10 @@ mod locate;
 mod model;
 mod problem;
 mod read;
+mod schema;
 mod service;
 pub(crate) mod shared;
+mod size;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -20,10 +22,16 @@ use std::{fs::File, io::Read, path::Path};
 pub use fleet::{Announce, Dns, Sync};
 pub use health::{Check, Health, Http, Method, Tls};
 pub use model::*;
-pub use problem::{Flaw, Place, Problems};
+pub use problem::{Flaw, Place, Problems, abridged};
+pub use schema::schema;
 
 /// Far above what the largest limits take to write down.
-const LARGEST_FILE: u64 = 32 << 20;
+pub const LARGEST_FILE: u64 = 32 << 20;
+
+/// The number of the line that holds this byte.
+fn line_at(text: &[u8], offset: usize) -> usize {
+    text[..offset].split(|&byte| byte == b'\n').count()
+}
 
 /// A config file's text, kept so that later objections can name a line too.
 #[derive(Clone, Debug)]
@@ -52,8 +60,10 @@ impl Source {
                 "check that this is the config",
             ));
         }
-        let text = str::from_utf8(&bytes)
-            .map_err(|error| refuse(format!("it is not UTF-8: {error}"), "save it as UTF-8"))?;
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            let flaw = Flaw::new("this is not UTF-8", "save the file as UTF-8");
+            Problems::at_line(&name, line_at(&bytes, error.valid_up_to()), flaw)
+        })?;
         Ok(Self::new(&name, text))
     }
 

@@ -194,6 +194,17 @@ pub struct Endpoint {
     pub port: Option<u16>,
 }
 
+impl Endpoint {
+    /// The address and the port as they are written, without brackets.
+    pub(crate) fn split(text: &str) -> (&str, Option<&str>) {
+        let with_port =
+            |(address, _): &(&str, &str)| !address.contains(':') || address.ends_with(']');
+        let (address, port) =
+            text.rsplit_once(':').filter(with_port).map_or((text, None), |(a, p)| (a, Some(p)));
+        (address.trim_matches(['[', ']']), port)
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.port {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Source, locate};
 
-/// Finding a line takes another pass over the file, and a reader stops well before this many.
+/// A reader stops well before this many.
 pub const MOST_PROBLEMS: usize = 20;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -35,8 +35,18 @@ pub struct Flaw {
 
 impl Flaw {
     pub fn new(cause: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { cause: cause.into(), mend: mend.into() }
+        Self { cause: abridged(cause.into()), mend: mend.into() }
     }
+}
+
+/// A message quotes what it refuses, which in a file of junk may be the whole file.
+pub fn abridged(mut message: String) -> String {
+    const KEPT: usize = 200;
+    if message.len() > 2 * KEPT {
+        let tail = message.floor_char_boundary(message.len() - KEPT);
+        message.replace_range(message.floor_char_boundary(KEPT)..tail, " ... ");
+    }
+    message
 }
 
 impl fmt::Display for Flaw {
@@ -75,8 +85,9 @@ impl Report {
     }
 
     pub fn locate(self, source: &Source) -> Problems {
-        let locate = |(place, flaw)| (Some(locate::line(&source.text, &place)), flaw);
-        let mut flaws: Vec<_> = self.0.into_iter().map(locate).collect();
+        let lines = locate::lines(&source.text, self.0.iter().map(|(place, _)| place));
+        let flaws = self.0.into_iter().map(|(_, flaw)| flaw);
+        let mut flaws: Vec<_> = lines.into_iter().map(Some).zip(flaws).collect();
         flaws.sort_by_key(|(line, _)| *line);
         Problems { file: source.name.clone(), flaws }
     }
@@ -90,6 +101,10 @@ pub struct Problems {
 }
 
 impl Problems {
+    pub fn causes(&self) -> impl Iterator<Item = &str> {
+        self.flaws.iter().map(|(_, flaw)| flaw.cause.as_str())
+    }
+
     pub(super) fn of_file(file: &str, flaw: Flaw) -> Self {
         Self { file: file.to_owned(), flaws: vec![(None, flaw)] }
     }

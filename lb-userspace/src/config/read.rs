@@ -1,63 +1,92 @@
 //! From text to the file's types, going on past each flaw to find the next.
 
+use std::mem;
+
+use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
-use serde_yaml::Value;
+use serde_yaml::{Mapping, Value};
 
 use super::{
     file::File,
-    problem::{Flaw, Place, Report, Step},
-    values::closest,
+    problem::{Flaw, Place, Report, Step, abridged},
+    size,
+    values::{List, closest},
 };
 
-const DEEPEST: usize = 128;
 const QUOTE_IPV6: &str =
     "put quotes around an IPv6 address with a port, as in \"[2001:db8::1]:80\"";
 
 /// The document with its merges applied, or the line where it stops being YAML.
 pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
-    if let Some(line) = too_deep(text) {
-        return Err((
-            line,
-            Flaw::new(format!("brackets are nested more than {DEEPEST} deep"), "close them"),
-        ));
-    }
-    match serde_yaml::from_str(text).and_then(merged) {
-        Ok(Value::Null) => {
-            Err((1, Flaw::new("the file is empty", "give it `interfaces` and `services`")))
-        }
-        Ok(document) => Ok(document),
-        Err(error) => {
-            let line = error.location().map_or(1, |location| location.line());
-            Err(syntax_flaw(text, line, &error.to_string()))
-        }
-    }
-}
-
-/// The library's time grows with the square of this depth, before it comes to refuse it.
-fn too_deep(text: &str) -> Option<usize> {
-    let mut depth = 0_usize;
-    let position = text.bytes().position(|byte| {
-        depth = (depth + usize::from(b"[{".contains(&byte)))
-            .saturating_sub(usize::from(b"]}".contains(&byte)));
-        depth > DEEPEST
+    size::check(text)?;
+    check_spaces(text)?;
+    let mut document = serde_yaml::from_str(text).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line());
+        syntax_flaw(text, line, &error.to_string())
     })?;
-    Some(text[..position].lines().count().max(1))
-}
-
-fn merged(mut document: Value) -> serde_yaml::Result<Value> {
-    fn has_merge(value: &Value) -> bool {
-        value.get("<<").is_some()
-            || value.as_mapping().is_some_and(|mapping| mapping.values().any(has_merge))
-            || value.as_sequence().is_some_and(|items| items.iter().any(has_merge))
-    }
-    // Each round applies one level, and what is merged in may have a merge of its own.
-    while has_merge(&document) {
-        document.apply_merge()?;
-    }
-    if let Some(top) = document.as_mapping_mut() {
-        top.retain(|key, _| !key.as_str().is_some_and(|key| key.starts_with("x-")));
+    merge(&mut document);
+    match &mut document {
+        Value::Null => {
+            return Err((1, Flaw::new("the file is empty", "give it `interfaces` and `services`")));
+        }
+        Value::Mapping(top) => {
+            top.retain(|key, _| !key.as_str().is_some_and(|key| key.starts_with("x-")));
+        }
+        _ => {}
     }
     Ok(document)
+}
+
+/// Text that is copied from a page may have these where it seems to have spaces. YAML takes them for
+/// letters, and its complaints would be about something else.
+fn check_spaces(text: &str) -> Result<(), (usize, Flaw)> {
+    let is_odd =
+        |it: &char| matches!(it, '\u{a0}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{3000}');
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.is_ascii()) {
+        let line = line.trim_start_matches([' ', '-']);
+        let after_key = line.trim_start_matches(|it: char| it.is_ascii_alphabetic() || it == '_');
+        if let Some(space) =
+            after_key.strip_prefix(':').unwrap_or(line).chars().next().filter(is_odd)
+        {
+            let cause = format!(
+                "this line has a non-breaking or other special space, U+{:04X}",
+                space as u32
+            );
+            return Err((number, Flaw::new(cause, "replace each with a plain space")));
+        }
+    }
+    Ok(())
+}
+
+/// Applies `<<`. The library's own way loses what the second of two merged mappings merges in turn.
+fn merge(value: &mut Value) {
+    match value {
+        Value::Sequence(items) => items.iter_mut().for_each(merge),
+        Value::Mapping(mapping) => {
+            if let Some(source) = mapping.remove("<<") {
+                absorb(mapping, source);
+            }
+            mapping.values_mut().for_each(merge);
+        }
+        _ => {}
+    }
+}
+
+fn absorb(mapping: &mut Mapping, source: Value) {
+    match source {
+        Value::Sequence(sources) => sources.into_iter().for_each(|source| absorb(mapping, source)),
+        Value::Mapping(mut source) => {
+            let further = source.remove("<<");
+            for (key, value) in source {
+                mapping.entry(key).or_insert(value);
+            }
+            if let Some(further) = further {
+                absorb(mapping, further);
+            }
+        }
+        // It stays, to be refused with its line.
+        other => drop(mapping.insert("<<".into(), other)),
+    }
 }
 
 fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {
@@ -71,10 +100,16 @@ fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {
     let culprit = text.lines().nth(line - 1).unwrap_or_default();
     let mend = if culprit.contains('\t') {
         "indent with spaces, not tabs"
+    } else if culprit.starts_with("```") {
+        "remove the lines of backticks, which are Markdown's"
     } else if culprit.contains("]:") {
         QUOTE_IPV6
     } else if message.contains("limit exceeded") {
-        "nest less deeply, and use fewer aliases"
+        "nest less deeply, and use no alias within its own anchor"
+    } else if message.contains("control characters") {
+        "remove them, or save the file as UTF-8"
+    } else if message.contains("anchor") || message.contains("scanning an alias") {
+        "define it with `&` further up, or put quotes around text that starts with `*`"
     } else if message.contains("more than one document") {
         "remove the `---` between the documents"
     } else {
@@ -85,7 +120,7 @@ fn syntax_flaw(text: &str, line: usize, message: &str) -> (usize, Flaw) {
         Flaw::new(
             format!(
                 "this is not valid YAML: {}",
-                message.escape_debug().to_string().replace("\\'", "'")
+                abridged(message.to_owned()).escape_debug().to_string().replace("\\'", "'")
             ),
             mend,
         ),
@@ -103,9 +138,22 @@ fn repetition(text: &str, start: usize, key: &str) -> Option<usize> {
 }
 
 pub fn typed(mut document: Value, report: &mut Report) -> Option<File> {
+    // Each flaw means reading again, so each service is read by itself.
+    let services = document.get_mut("services").and_then(Value::as_sequence_mut).map(mem::take);
+    let mut file: File = mended(document, &Place::default(), report)?;
+    if let Some(services) = services {
+        let place = Place::default().key("services");
+        let read = |(index, service)| mended(service, &place.index(index), report).flatten();
+        file.services = Some(List(services.into_iter().enumerate().map(read).collect()));
+    }
+    (!report.is_full()).then_some(file)
+}
+
+/// Reads the value at `place`, without the parts that are flawed.
+fn mended<T: DeserializeOwned>(mut value: Value, place: &Place, report: &mut Report) -> Option<T> {
     while !report.is_full() {
-        let error = match serde_path_to_error::deserialize(&document) {
-            Ok(file) => return Some(file),
+        let error = match serde_path_to_error::deserialize(&value) {
+            Ok(read) => return Some(read),
             Err(error) => error,
         };
         let steps = error.path().iter().filter_map(|segment| match segment {
@@ -113,10 +161,10 @@ pub fn typed(mut document: Value, report: &mut Report) -> Option<File> {
             Segment::Map { key } => Some(Step::Key(key.clone())),
             _ => None,
         });
-        let place = Place(steps.collect());
+        let steps: Vec<_> = steps.collect();
         let (flaw, meant) = explain(&error.inner().to_string());
-        report.add(place.clone(), flaw);
-        cut(&mut document, &place.0, meant)?;
+        report.add(Place([&place.0[..], &steps].concat()), flaw);
+        cut(&mut value, &steps, meant)?;
     }
     None
 }
@@ -125,6 +173,12 @@ pub fn typed(mut document: Value, report: &mut Report) -> Option<File> {
 fn explain(message: &str) -> (Flaw, Option<String>) {
     if let Some((cause, mend)) = message.split_once("\n  mend: ") {
         return (Flaw::new(cause, mend), None);
+    }
+    if message.starts_with("unknown field `<<`") {
+        return (
+            Flaw::new("`<<` merges only sets of keys", "give it an alias, as in `<<: *web`"),
+            None,
+        );
     }
     if let Some((key, expected)) =
         message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"))

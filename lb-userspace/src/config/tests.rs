@@ -51,10 +51,16 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
     }
 }
 
-/// Each case is a text in [`PLAIN`], its replacement, and the cause and mend that the message gives.
-fn assert_refused(cases: &[(&str, &str, &str, &str)]) {
+/// A text in a valid file, its replacement, and the cause and mend that the message gives.
+type Case<'a> = (&'a str, &'a str, &'a str, &'a str);
+
+fn assert_refused(cases: &[Case]) {
+    assert_refused_in(PLAIN, cases);
+}
+
+fn assert_refused_in(valid: &str, cases: &[Case]) {
     for (old, new, cause, mend) in cases {
-        let message = parse(&PLAIN.replace(old, new)).unwrap_err();
+        let message = parse(&valid.replace(old, new)).unwrap_err();
         let (found, advice) = message.split_once("\n  mend: ").unwrap();
         assert!(
             found.starts_with(cause) && advice.contains(mend) && !advice.contains('\n'),
@@ -161,6 +167,113 @@ fn each_flaw_is_named_with_its_line_and_its_mend() {
         ),
     ];
     assert_refused(&cases);
+}
+
+#[test]
+fn what_an_editor_or_a_web_page_did_to_a_file_is_named() {
+    assert_refused(&[
+        ("port", "Port", "f:5: unknown key \"Port\"", "write `port`"),
+        ("    port", "\u{a0} \u{a0} port", "f:5: this line has a non-breaking", "plain space"),
+        ("port: ", "port:\u{a0}", "f:5: this line has a non-breaking", "plain space"),
+        ("- name", "-\u{2003}name", "f:3: this line has a non-breaking", "plain space"),
+        ("interfaces", "```yaml\ninterfaces", "f:1: this is not valid YAML", "backticks"),
+        ("web", "*.example.com", "f:3: this is not valid YAML", "quotes"),
+        ("port: 80", "port: 80\n    <<: web", "f:6: `<<` merges only", "`<<: *web`"),
+    ]);
+}
+
+#[test]
+fn brackets_in_comments_and_quotes_are_only_text() {
+    let brackets = "[".repeat(150);
+    let text = format!("# {brackets}\n{}", PLAIN.replace("web", &format!("\"\\\"{brackets}\"")));
+    assert_eq!(*parse(&text).unwrap().services[0].name, format!("\"{brackets}"));
+}
+
+#[test]
+fn a_large_file_may_start_in_any_way_that_a_small_one_may() {
+    let comments = format!("# {}\n", "x".repeat(1 << 20));
+    let json = "{\n  \"interfaces\": [\"eth0\"], \"services\": []}\n";
+    for text in [PLAIN, json, &format!("%YAML 1.2\n--- # Web\n\nx-a: 1\n{PLAIN}")] {
+        assert_eq!(parse(&format!("{comments}{text}")).unwrap(), parse(text).unwrap());
+    }
+}
+
+#[test]
+fn each_of_several_merges_brings_its_own_and_the_first_wins() {
+    let anchors = "x-a: &a {<<: {port: 80}}\nx-b: &b {<<: {mode: nat}, port: 81}\n";
+    let text = PLAIN.replace("port: 80\n    mode: nat", "<<: [*a, *b]");
+    assert_eq!(parse(&format!("{anchors}{text}")), parse(PLAIN));
+}
+
+const FLEET: &str = "\
+metrics: 127.0.0.1:9180
+announce: {route_table: 100, arp: yes}
+sync: {listen: 10.0.0.2:7400, peers: 10.0.0.3:7400, key_file: /etc/weir/sync.key}
+dns: {listen: '[::]:53', names: {WWW.example.com.: web}}
+";
+
+#[test]
+fn the_fleet_s_keys_are_read_and_are_off_by_default() {
+    let config = parse(&format!("{PLAIN}{FLEET}")).unwrap();
+    let socket = |text: &str| text.parse().unwrap();
+    assert_eq!(config.metrics, Some(socket("127.0.0.1:9180")));
+    assert_eq!(config.announce, Announce { route_table: Some(100), arp: true });
+    let (listen, peers) = (socket("10.0.0.2:7400"), vec![socket("10.0.0.3:7400")]);
+    assert_eq!(config.sync, Some(Sync { listen, peers, key_file: "/etc/weir/sync.key".into() }));
+    let names = [("www.example.com".to_owned(), vec!["web".into()])].into();
+    assert_eq!(
+        config.dns,
+        Some(Dns { listen: socket("[::]:53"), ttl: Duration::from_secs(10), names })
+    );
+
+    let off =
+        parse(&format!("{PLAIN}metrics: none\nannounce: none\nsync: none\ndns: none")).unwrap();
+    assert_eq!(off, parse(PLAIN).unwrap());
+    assert_eq!(
+        (off.metrics, off.announce, off.sync, off.dns),
+        (None, Announce::default(), None, None)
+    );
+}
+
+#[test]
+fn each_flaw_in_the_fleet_s_keys_is_named() {
+    let peers =
+        format!("{:?}", (1..=65).map(|port| format!("10.0.0.3:{port}")).collect::<Vec<_>>());
+    let cases = [
+        ("127.0.0.1:9180", "9180", "f:8: \"9180\" is not an address and a port", "10.0.0.2:9180"),
+        ("table: 100", "table: 254", "f:9: the host routes its own traffic", "such as 100"),
+        (", key_file: /etc/weir/sync.key", "", "f:10: `key_file` is missing", "sync.key"),
+        ("10.0.0.3", "0.0.0.0", "f:10: 0.0.0.0:7400 names no host", "its own address"),
+        ("10.0.0.3:7400", "[]", "f:10: this list is empty", "one item"),
+        ("10.0.0.3:7400", &peers, "f:10: there are more than 64 peers", "split"),
+        (".: web", ": shop", "f:11: there is no service \"shop\"", "`services`"),
+        ("WWW.", "bücher.", "f:11: \"bücher.example.com.\" is not a host name", "Punycode"),
+        (
+            "web}",
+            "web, www.example.com: web}",
+            "f:11: \"www.example.com\" is listed twice",
+            "keep one",
+        ),
+    ];
+    assert_refused_in(&format!("{PLAIN}{FLEET}"), &cases);
+}
+
+#[test]
+fn the_schema_describes_every_key_and_allows_no_other() {
+    fn keys(schema: &serde_json::Value) -> usize {
+        let inner: usize = match schema {
+            serde_json::Value::Object(entries) => entries.values().map(keys).sum(),
+            serde_json::Value::Array(items) => items.iter().map(keys).sum(),
+            _ => 0,
+        };
+        let Some(properties) = schema["properties"].as_object() else { return inner };
+        assert_eq!(schema["additionalProperties"], false);
+        for (key, property) in properties {
+            assert!(property["description"].is_string(), "{key} has no description");
+        }
+        inner + properties.len()
+    }
+    assert!(keys(&serde_json::from_str(&schema()).unwrap()) > 70);
 }
 
 #[test]

@@ -241,12 +241,9 @@ impl Parse for Endpoint {
     const EXPECTED: &'static str = "an address, with or without a port";
 
     fn parse(text: &str) -> Result<Self, Flaw> {
-        let with_port =
-            |(address, _): &(&str, &str)| !address.contains(':') || address.ends_with(']');
-        let (address, port) =
-            text.rsplit_once(':').filter(with_port).map_or((text, None), |(a, p)| (a, Some(p)));
+        let (address, port) = Self::split(text);
         Ok(Self {
-            address: Parse::parse(address.trim_matches(['[', ']']))?,
+            address: Parse::parse(address)?,
             port: port.map(PortNumber::parse).transpose()?.map(|port| port.0 as u16),
         })
     }
@@ -324,15 +321,24 @@ impl Parse for Statuses {
     }
 }
 
+/// A value that is one of a few words.
+pub trait Keyword {
+    const WORDS: &'static [&'static str];
+}
+
 macro_rules! keywords {
     ($($type:ty { $($word:literal => $value:expr),* $(,)? })*) => {$(
+        impl Keyword for $type {
+            const WORDS: &'static [&'static str] = &[$($word),*];
+        }
+
         impl Parse for $type {
             const EXPECTED: &'static str = concat!("one of:", $(" ", $word),*);
 
             fn parse(text: &str) -> Result<Self, Flaw> {
                 match text.to_lowercase().replace('_', "-").as_str() {
                     $($word => Ok($value),)*
-                    _ => Err(match closest(text, &[$($word),*]) {
+                    _ => Err(match closest(text, Self::WORDS) {
                         Some(word) => Flaw { mend: format!("write `{word}`"), ..Self::refuse(text) },
                         None => Self::refuse(text),
                     }),
