@@ -91,7 +91,7 @@ fn the_man_page_has_every_command_with_its_options() {
             assert!(section.contains(option), "{command} lacks {option}:\n{section}");
         }
     }
-    for heading in ["\nFILES\n", "\nENVIRONMENT\n", "\nEXIT STATUS\n"] {
-        assert!(page.contains(heading));
+    for part in ["\nFILES\n", "\nENVIRONMENT\n", "WEIR_STATE_DIR", "\nEXIT STATUS\n"] {
+        assert!(page.contains(part), "{part}");
     }
 }

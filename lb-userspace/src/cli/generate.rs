@@ -1,5 +1,7 @@
 //! `weir generate`: the files that editors, shells and `man` read.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::{Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
@@ -16,24 +18,13 @@ const DESCRIPTION: &str = "Weir spreads the TCP and UDP flows that come to a VIP
     backends' health and takes the other commands through its control socket. Forwarding goes on \
     while the daemon is stopped, until `weir detach`.";
 
-const SECTIONS: [(&str, &[(&str, &str)]); 3] = [
-    (
-        "FILES",
-        &[
-            ("/etc/weir/weir.yaml", "The config. `weir generate schema` describes every key."),
-            ("/run/weir", "The daemon's lock and control socket."),
-            ("/sys/fs/bpf/weir", "The pinned programs and flows, which outlive the daemon."),
-        ],
-    ),
-    (
-        "ENVIRONMENT",
-        &[
-            ("WEIR_STATE_DIR", "The same as --state-dir."),
-            ("RUST_LOG", "How much to log: error, warn, info or debug."),
-        ],
-    ),
-    ("EXIT STATUS", &[("0", "Success."), ("1", "Failure."), ("2", "Bad usage, or a bad config.")]),
+const FILES: [(&str, &str); 3] = [
+    ("/etc/weir/weir.yaml", "The config. `weir generate schema` describes every key."),
+    ("/run/weir", "The daemon's lock and control socket."),
+    ("/sys/fs/bpf/weir", "The pinned programs and flows, which outlive the daemon."),
 ];
+const STATUSES: [(&str, &str); 3] =
+    [("0", "Success."), ("1", "Failure."), ("2", "Bad usage, or a bad config.")];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -83,14 +74,31 @@ fn man() -> Result<String> {
     for command in weir.get_subcommands() {
         describe(command, "weir", &mut page)?;
     }
-    let mut rest = Roff::new();
-    for (heading, entries) in SECTIONS {
-        rest.control("SH", [heading]);
-        for (term, meaning) in entries {
-            rest.control("TP", []).text([bold(*term)]).text([roman(*meaning)]);
-        }
+    let options = weir.get_subcommands().chain([&weir]).flat_map(Command::get_arguments);
+    let mut variables: BTreeMap<_, _> = options
+        .filter_map(|it| {
+            Some((it.get_env()?.to_str()?, format!("The same as --{}.", it.get_long()?)))
+        })
+        .collect();
+    variables.insert("RUST_LOG", "How much to log: error, warn, info or debug.".to_owned());
+    page.extend([
+        section("FILES", FILES),
+        section("ENVIRONMENT", variables),
+        section("EXIT STATUS", STATUSES),
+    ]);
+    Ok(page)
+}
+
+fn section<'a>(
+    heading: &str,
+    entries: impl IntoIterator<Item = (&'a str, impl Into<String>)>,
+) -> String {
+    let mut roff = Roff::new();
+    roff.control("SH", [heading]);
+    for (term, meaning) in entries {
+        roff.control("TP", []).text([bold(term)]).text([roman(meaning)]);
     }
-    Ok(page + &rest.to_roff())
+    roff.to_roff()
 }
 
 fn describe(command: &Command, parent: &str, page: &mut String) -> Result<()> {
