@@ -1,7 +1,8 @@
-//! Where a daemon keeps its socket, its lock and its pins.
+//! Where a daemon keeps its socket, its lock, its pins, and what must outlast a reboot.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
+    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -11,6 +12,7 @@ use anyhow::{Context, Result};
 #[derive(Clone, Debug)]
 pub struct StateDir {
     run: PathBuf,
+    lasting: PathBuf,
     /// Where a bpffs is, or will be mounted.
     pub bpffs: PathBuf,
     pub pins: PathBuf,
@@ -19,11 +21,15 @@ pub struct StateDir {
 impl StateDir {
     pub fn new(custom: Option<&Path>) -> Self {
         match custom {
-            Some(run) => {
-                Self { run: run.to_owned(), bpffs: run.join("bpf"), pins: run.join("bpf") }
-            }
+            Some(run) => Self {
+                run: run.to_owned(),
+                lasting: run.to_owned(),
+                bpffs: run.join("bpf"),
+                pins: run.join("bpf"),
+            },
             None => Self {
                 run: "/run/weir".into(),
+                lasting: "/var/lib/weir".into(),
                 bpffs: "/sys/fs/bpf".into(),
                 pins: "/sys/fs/bpf/weir".into(),
             },
@@ -40,8 +46,7 @@ impl StateDir {
 
     /// The right to change the pinned state, or `None` if another process has it.
     pub fn lock(&self) -> Result<Option<File>> {
-        let folder = DirBuilder::new().recursive(true).mode(0o700).create(&self.run);
-        folder.with_context(|| format!("cannot make {}", self.run.display()))?;
+        make_folder(&self.run)?;
         let path = self.lock_path();
         let file =
             File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
@@ -54,10 +59,39 @@ impl StateDir {
         }
     }
 
-    /// Removes Weir's files, and the folder too unless it holds others.
+    /// The last good services from etcd.
+    pub fn kept(&self) -> PathBuf {
+        self.lasting.join("etcd-services")
+    }
+
+    fn draft(&self) -> PathBuf {
+        self.kept().with_extension("new")
+    }
+
+    /// Replaces the [kept](Self::kept) file, so that a power cut leaves the old one or the new.
+    pub fn keep(&self, bytes: &[u8]) -> Result<()> {
+        make_folder(&self.lasting)?;
+        let replace = || {
+            let mut draft = File::create(self.draft())?;
+            draft.write_all(bytes)?;
+            draft.sync_all()?;
+            fs::rename(self.draft(), self.kept())?;
+            File::open(&self.lasting)?.sync_all()
+        };
+        replace().with_context(|| format!("cannot write {}", self.kept().display()))
+    }
+
+    /// Removes Weir's files, and the folders too unless they hold others.
     pub fn remove(&self) {
-        _ = fs::remove_file(self.socket());
-        _ = fs::remove_file(self.lock_path());
+        for file in [self.kept(), self.draft(), self.socket(), self.lock_path()] {
+            _ = fs::remove_file(file);
+        }
+        _ = fs::remove_dir(&self.lasting);
         _ = fs::remove_dir(&self.run);
     }
+}
+
+fn make_folder(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot make {}", path.display()))
 }

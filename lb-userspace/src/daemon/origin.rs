@@ -6,35 +6,53 @@ use anyhow::Result;
 
 use crate::{
     config::{Config, Flaw, Place, Source},
-    etcd,
+    etcd::{self, Follower},
     network::Topology,
     state_dir::StateDir,
 };
 
+/// A file, with or without services from etcd.
 pub struct Origin {
     path: PathBuf,
+    follower: Option<Follower>,
 }
 
 impl Origin {
     /// It runs before the state folder's lock is taken, and before privileges are checked.
-    pub async fn open(path: PathBuf, _etcd: etcd::Follow, _state: &StateDir) -> Result<Self> {
-        Ok(Self { path })
+    pub async fn open(path: PathBuf, etcd: etcd::Follow, state: &StateDir) -> Result<Self> {
+        let Some(cluster) = etcd.cluster()? else { return Ok(Self { path, follower: None }) };
+        // A flaw in the file is told first, whatever etcd's state.
+        Source::read(&path)?.check_as_host()?;
+        Ok(Self { path, follower: Some(Follower::start(cluster, state).await?) })
     }
 
     pub fn read(&mut self) -> Result<Candidate> {
-        Candidate::read(&self.path)
+        let (config, source) = if let Some(follower) = &mut self.follower {
+            follower.read(&self.path)?
+        } else {
+            let source = Source::read(&self.path)?;
+            (source.parse()?, source)
+        };
+        Ok(Candidate { source, config: config.into() })
     }
 
     /// Ends when there is something new to [read](Self::read). It may be cancelled.
     pub async fn changed(&mut self) {
-        std::future::pending().await
+        match &mut self.follower {
+            Some(follower) => follower.changed().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Hears what became of the last [reading](Self::read), also if that itself failed.
-    pub fn conclude(&mut self, _outcome: &Result<()>) {}
+    pub fn conclude(&mut self, outcome: &Result<()>) {
+        if let Some(follower) = &mut self.follower {
+            follower.conclude(outcome);
+        }
+    }
 
     pub fn progress(&self) -> etcd::Progress {
-        etcd::Progress
+        self.follower.as_ref().map(Follower::progress).unwrap_or_default()
     }
 }
 
@@ -45,11 +63,6 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn read(path: &std::path::Path) -> Result<Self> {
-        let source = Source::read(path)?;
-        Ok(Self { config: source.parse()?.into(), source })
-    }
-
     pub fn check_interfaces(&self, topology: &Topology) -> Result<()> {
         for (index, name) in self.config.interfaces.iter().enumerate() {
             let flaw = match topology.device_named(name) {

@@ -1,31 +1,25 @@
 //! Sharing services through etcd.
+//!
+//! `publish` stores them. In the daemon, `watcher` learns what is stored, and `follower` decides
+//! what is in force. Both speak through `gateway`.
 
-use anyhow::Result;
+mod cluster;
+mod follower;
+mod gateway;
+mod kept;
+mod publish;
+mod status;
+mod watcher;
 
-#[derive(clap::Args)]
-pub struct Publish {}
+pub use cluster::Follow;
+pub use follower::Follower;
+pub use publish::{Publish, publish};
+pub use status::{Progress, Status};
 
-#[derive(clap::Args)]
-pub struct Follow {}
-
-pub async fn publish(_: Publish) -> Result<()> {
-    anyhow::bail!("not written")
-}
-
-#[derive(Clone)]
-pub struct Progress;
-
-impl Progress {
-    pub fn status(&self) -> Option<Status> {
-        None
-    }
-}
-
-#[derive(Debug, serde::Deserialize, serde::Serialize)]
-pub struct Status {}
-
-impl std::fmt::Display for Status {
-    fn fmt(&self, _: &mut std::fmt::Formatter) -> std::fmt::Result {
-        Ok(())
-    }
+/// A value that the key has had.
+#[derive(Debug, Eq, PartialEq)]
+struct Revision {
+    /// etcd's `mod_revision`.
+    number: u64,
+    value: Vec<u8>,
 }
