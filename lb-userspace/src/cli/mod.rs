@@ -31,7 +31,7 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "weir", version)]
 struct Arguments {
-    /// Keep the control socket in DIR and the pins in DIR/bpf, not in /run/weir and /sys/fs/bpf/weir
+    /// Keep all state in DIR, with the pins in DIR/bpf, not in /run/weir, /var/lib/weir and /sys/fs/bpf/weir
     #[arg(long, global = true, env = "WEIR_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[command(subcommand)]
@@ -55,7 +55,13 @@ enum Command {
         etcd: etcd::Follow,
     },
     /// Validate a config file, without root
-    Check(ConfigFile),
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// It holds only a host's own settings, and the services come from etcd
+        #[arg(long)]
+        host: bool,
+    },
     /// Apply the daemon's config file again, or fail and change nothing
     Reload,
     /// Stop the daemon, stop forwarding, and remove all that Weir set up
@@ -156,7 +162,11 @@ async fn run(Arguments { state_dir, command }: Arguments) -> Result<()> {
     let client = Client(state.socket());
     match command {
         Command::Run { file, etcd } => daemon::run(file.config, etcd, &state).await,
-        Command::Check(file) => {
+        Command::Check { file, host: true } => {
+            Source::read(&file.config)?.check_as_host()?;
+            print(format_args!("{} is valid as a host's settings", file.config.display()))
+        }
+        Command::Check { file, host: false } => {
             let services = Source::read(&file.config)?.parse()?.services;
             let backends = services.iter().map(|service| service.backends.len()).sum();
             print(format_args!(

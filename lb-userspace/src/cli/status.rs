@@ -33,8 +33,9 @@ pub fn render(status: &Status) -> String {
         .chain([counts("Pressure", &status.pressure), counts("Drops", &status.drops)]);
 
     let interfaces = status.interfaces.iter().map(ToString::to_string);
-    let heading =
-        interfaces.chain(status.etcd.as_ref().map(ToString::to_string)).chain(status.notices());
+    let peers = status.sync.iter().flat_map(|sync| &sync.peers).map(ToString::to_string);
+    let etcd = status.etcd.as_ref().map(ToString::to_string);
+    let heading = interfaces.chain(etcd).chain(peers).chain(status.notices());
 
     let mut sections = vec![heading.collect::<Vec<_>>().join("\n")];
     sections.extend(status.services.iter().map(service));

@@ -23,6 +23,7 @@ use crate::{
     kernel::{Census, Hook},
     ledger::{Admin, Tenure},
     plan::{Standing, WEIGHT_UNIT},
+    sync,
 };
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -30,6 +31,7 @@ pub struct Status {
     pub presence: Presence,
     pub reloads: Reloads,
     pub etcd: Option<etcd::Status>,
+    pub sync: Option<sync::Status>,
     pub interfaces: Vec<Interface>,
     pub services: Vec<Service>,
     /// Backends that have left the config, and still have connections.
@@ -180,6 +182,7 @@ impl Status {
             presence: snapshot.presence,
             reloads: snapshot.reloads.clone(),
             etcd: snapshot.etcd.status(),
+            sync: config.sync.as_ref().map(|_| snapshot.peers.status()),
             interfaces: config.interfaces.iter().map(interface).collect(),
             services: config.services.iter().enumerate().map(service).collect(),
             retiring: retiring.collect(),

@@ -40,10 +40,22 @@ impl Listeners {
     }
 
     /// Starts those of a config that is to come, so that a taken port fails the change.
-    pub fn open(&mut self, config: &Config, fleet: &Fleet) -> Result<()> {
+    pub async fn open(&mut self, config: &Config, fleet: &Fleet) -> Result<()> {
         for (role, address) in wanted(config) {
             if self.running.contains_key(&(role, address)) {
                 continue;
+            }
+            // A wildcard and one address cannot have a port at once.
+            let is_in_the_way = |(_, old): &(Role, SocketAddr), _: &mut Server| {
+                old.port() == address.port()
+                    && (old.ip().is_unspecified() || address.ip().is_unspecified())
+            };
+            let in_the_way: Vec<_> = (self.running)
+                .extract_if(|key, server| key.0 == role && is_in_the_way(key, server))
+                .collect();
+            for (_, server) in in_the_way {
+                server.abort();
+                _ = server.await;
             }
             let (key, server) = match role {
                 Role::Metrics => ("metrics", metrics::listen(address, self.view.clone())),
@@ -56,8 +68,9 @@ impl Listeners {
         Ok(())
     }
 
-    /// Ends those that the config in force does not have.
-    pub fn keep(&mut self, config: &Config) {
+    /// Leaves just those of the config in force, whatever became of the one that was to come.
+    pub async fn keep(&mut self, config: &Config, fleet: &Fleet) {
+        self.open(config, fleet).await.unwrap_or_else(|error| log::error!("{error:#}"));
         self.running.retain(|key, _| wanted(config).any(|wanted| wanted == *key));
     }
 }

@@ -98,7 +98,7 @@ pub async fn run(path: PathBuf, etcd: etcd::Follow, state: &StateDir) -> Result<
         change: None,
         queued: Vec::new(),
     };
-    daemon.begin(candidate, Vec::new());
+    daemon.begin(candidate, Vec::new()).await;
     let outcome = daemon.serve().await;
     _ = std::fs::remove_file(state.socket());
     outcome
@@ -239,9 +239,9 @@ impl Daemon<'_> {
         Ok(self.show().await?)
     }
 
-    fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
-        let prepared = self.fleet.prepare(&candidate.config);
-        let prepared = prepared.and_then(|()| self.listeners.open(&candidate.config, &self.fleet));
+    async fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
+        let prepared = self.listeners.open(&candidate.config, &self.fleet).await;
+        let prepared = prepared.and_then(|()| self.fleet.prepare(&candidate.config));
         let prepared = prepared.and(self.balancer.prepare(Some(candidate.config.clone())));
         self.change = Some(Change {
             candidate,
@@ -277,7 +277,7 @@ impl Daemon<'_> {
         if self.change.is_none() && !self.queued.is_empty() {
             let waiting = self.queued.drain(..).flatten().collect();
             match self.origin.read() {
-                Ok(candidate) => self.begin(candidate, waiting),
+                Ok(candidate) => self.begin(candidate, waiting).await,
                 Err(error) => self.conclude(&Err(error), waiting).await,
             }
         }
@@ -294,7 +294,9 @@ impl Daemon<'_> {
             log::info!("reloaded");
         }
         self.origin.conclude(reload);
-        self.balancer.in_force.iter().for_each(|it| self.listeners.keep(&it.config));
+        if let Some(in_force) = &self.balancer.in_force {
+            self.listeners.keep(&in_force.config, &self.fleet).await;
+        }
         _ = self.show().await;
         for reply in waiting {
             _ = reply.send(reload.as_ref().map_err(control::Failure::from).copied());

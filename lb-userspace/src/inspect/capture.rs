@@ -26,7 +26,12 @@ use pcap_file::{
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
-use crate::{config::Config, control::Failure, daemon::Snapshot, kernel::Reports};
+use crate::{
+    config::Config,
+    control::{Failure, status::printable},
+    daemon::Snapshot,
+    kernel::Reports,
+};
 
 /// The directions of pcapng's `epb_flags`.
 pub const INBOUND: u32 = 1;
@@ -141,5 +146,5 @@ fn story(report: &Report, snapshot: &Snapshot) -> String {
         (None, Some(it)) => format!("forwarded to {} by {}", it.endpoint, it.mode.name()),
         (None, None) => "answered".to_owned(),
     };
-    service.map_or_else(|| fate.clone(), |service| format!("{service}: {fate}"))
+    service.map_or_else(|| fate.clone(), |service| format!("{}: {fate}", printable(service)))
 }

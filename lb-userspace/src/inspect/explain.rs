@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Endpoint, Service},
-    control::Failure,
+    control::{Failure, status::printable},
     daemon::Snapshot,
     plan::Pool,
 };
@@ -264,13 +264,19 @@ impl Field for Planned<'_> {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let (Some(service), Some(mode)) = (&self.service, self.mode) {
-            writeln!(f, "Service:   {service} ({}, {})", self.protocol.name(), mode.name())?;
+            writeln!(
+                f,
+                "Service:   {} ({}, {})",
+                printable(service),
+                self.protocol.name(),
+                mode.name()
+            )?;
         }
         if let Some(address) = self.backend {
             writeln!(f, "Backend:   {}", Endpoint { address, port: self.backend_port })?;
         }
         if let Some(NextHop { interface, address, mac }) = &self.next_hop {
-            writeln!(f, "Next hop:  {address} at {mac}, on {}", interface.escape_debug())?;
+            writeln!(f, "Next hop:  {address} at {mac}, on {}", printable(interface))?;
         }
         match (self.verdict, &self.reason) {
             (Verdict::Forward, _) => {}

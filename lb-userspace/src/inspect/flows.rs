@@ -16,7 +16,11 @@ use lb_common::{
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
-use crate::{control::Failure, daemon::Snapshot, kernel::Mapped};
+use crate::{
+    control::{Failure, status::printable},
+    daemon::Snapshot,
+    kernel::Mapped,
+};
 
 /// How many slots make one piece.
 const PIECE: u32 = 8192;
@@ -83,7 +87,7 @@ impl Listing {
             let name = &*record.identity.service;
             services[id.0 as usize] = match query.format {
                 Format::Json => serde_json::Value::from(name).to_string(),
-                Format::Table => name.to_owned(),
+                Format::Table => printable(name),
             };
         }
         let longest = services.iter().map(|name| name.chars().count()).max().unwrap_or(0);

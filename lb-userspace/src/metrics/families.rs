@@ -9,6 +9,7 @@ use crate::{
     health::Tally,
     kernel::Hook,
     ledger::Admin,
+    sync,
 };
 
 pub fn write(snapshot: &Snapshot) -> String {
@@ -17,6 +18,7 @@ pub fn write(snapshot: &Snapshot) -> String {
         status.services.iter().map(|service| (label("service", &service.name), service)).collect();
     let mut page = Page::default();
     balancer(&mut page, &status);
+    fleet(&mut page, &status);
     data_plane(&mut page, &status);
     probes(&mut page, &snapshot.timings.tally);
     services(&mut page, &labelled);
@@ -55,6 +57,27 @@ fn balancer(page: &mut Page, Status { presence, reloads, interfaces, .. }: &Stat
             let labels = label("interface", &interface.name).and("mode", mode);
             modes.sample(&labels, u8::from(hook == interface.xdp));
         }
+    }
+}
+
+fn fleet(page: &mut Page, Status { etcd, sync, .. }: &Status) {
+    if let Some(etcd) = etcd {
+        page.gauge("weir_etcd_revision", "The revision of the services in force.")
+            .sample(&NO_LABELS, etcd.revision);
+        page.gauge("weir_etcd_connected", "Whether a member of etcd can be followed.")
+            .sample(&NO_LABELS, u8::from(etcd.connected));
+    }
+    if let Some(sync) = sync {
+        let peers: Vec<_> = sync.peers.iter().map(|it| (label("peer", it.address), it)).collect();
+        page.gauge("weir_sync_peer_up", "Whether a peer's flows are in, and current.")
+            .samples(each(&peers, |it| Some(u8::from(it.state == sync::State::Live))));
+        page.counter("weir_sync_received_total", "Records of flows that have come from a peer.")
+            .samples(each(&peers, |it| Some(it.received)));
+        page.counter(
+            "weir_sync_skipped_total",
+            "Records that named something unknown, or found no room.",
+        )
+        .samples(each(&peers, |it| Some(it.skipped)));
     }
 }
 

@@ -11,6 +11,7 @@ mod subscriber;
 
 use std::{
     collections::BTreeMap,
+    fmt,
     net::SocketAddr,
     sync::{Arc, Mutex},
 };
@@ -53,14 +54,20 @@ pub enum State {
     Down,
 }
 
-impl State {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Connecting => "connecting",
-            Self::CatchingUp => "catching-up",
-            Self::Live => "live",
-            Self::Down => "down",
-        }
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { address, received, skipped, .. } = self;
+        let state = match self.state {
+            State::Connecting => "connecting",
+            State::CatchingUp => "catching up",
+            State::Live => "live",
+            State::Down => "down",
+        };
+        write!(
+            f,
+            "sync: {address} is {state}, with {received} records received and {skipped} skipped"
+        )?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
     }
 }
 

@@ -69,7 +69,7 @@ fn carry(mode: Mode, rate: Option<u32>) -> Result<Vec<String>> {
         pause(due.saturating_sub(began.elapsed()));
         namespace.enter(|| sender.open(flows, first..first + BURST))?;
     }
-    let (sent, after) = (began.elapsed(), spent()?);
+    let (offered, after) = (began.elapsed(), spent()?);
     let has_all = |weir: &Weir| weir.status()["tables"][0]["confirmed"] == FLOWS;
     eventually("the receiver has every flow", || has_all(&receiver));
     let carried = began.elapsed();
@@ -82,14 +82,14 @@ fn carry(mode: Mode, rate: Option<u32>) -> Result<Vec<String>> {
     ensure!(has_all(&receiver), "it joined without every flow");
 
     let share = |nth: usize| {
-        format!("{:.0}%", after[nth].saturating_sub(before[nth]).div_duration_f64(sent) * 100.0)
+        format!("{:.0}%", after[nth].saturating_sub(before[nth]).div_duration_f64(offered) * 100.0)
     };
     let per_second = |time: Duration| format!("{:.0}", f64::from(FLOWS) / time.as_secs_f64());
     Ok(vec![
         mode.name().to_owned(),
-        per_second(sent),
+        per_second(offered),
         per_second(carried),
-        carried.saturating_sub(sent).as_millis().to_string(),
+        carried.saturating_sub(offered).as_millis().to_string(),
         share(0),
         share(1),
         joining.as_millis().to_string(),
