@@ -1,4 +1,5 @@
-//! Most network cards take a frame's VLAN tag out before XDP sees it, unless they are told not to.
+//! Interfaces' offloads. Most network cards take a frame's VLAN tag out before XDP sees it, unless
+//! they are told not to.
 
 use std::{collections::BTreeSet, io, os::fd::AsRawFd};
 
@@ -13,8 +14,11 @@ use crate::plan::Blueprint;
 const UNSTRIPPED: &str = "unstripped";
 
 // From `linux/ethtool.h`.
+const GET_TX_CHECKSUM: u32 = 0x16;
 const GET_FLAGS: u32 = 0x25;
 const SET_FLAGS: u32 = 0x26;
+const GET_GRO: u32 = 0x2b;
+const INSERTS_TAGS: u32 = 1 << 7;
 const STRIPS_TAGS: u32 = 1 << 8;
 
 fn ethtool(interface: &str, command: u32, flags: u32) -> io::Result<u32> {
@@ -27,14 +31,33 @@ fn ethtool(interface: &str, command: u32, flags: u32) -> io::Result<u32> {
         .iter_mut()
         .zip(interface.bytes())
         .for_each(|(place, byte)| *place = bytemuck::cast(byte));
-    // SAFETY: both commands take a pointer to two words, which outlive the call.
+    // SAFETY: all these commands take a pointer to two words, which outlive the call.
     nix::errno::Errno::result(unsafe {
         libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request)
     })?;
     Ok(value[1])
 }
 
-/// Turns the offload off on each interface that has VLANs.
+/// Those that matter on the other end of a veth.
+#[derive(Clone, Copy, Debug)]
+pub struct Offloads {
+    pub gro: bool,
+    pub tx_checksum: bool,
+    pub tx_vlan: bool,
+}
+
+impl Offloads {
+    /// Of an interface in this thread's network namespace.
+    pub fn of(interface: &str) -> io::Result<Self> {
+        Ok(Self {
+            gro: ethtool(interface, GET_GRO, 0)? != 0,
+            tx_checksum: ethtool(interface, GET_TX_CHECKSUM, 0)? != 0,
+            tx_vlan: ethtool(interface, GET_FLAGS, 0)? & INSERTS_TAGS != 0,
+        })
+    }
+}
+
+/// Turns `rxvlan` off on each interface that has VLANs.
 pub fn keep_tags(blueprint: &Blueprint, pins: &Pins) -> Result<()> {
     let trunks: BTreeSet<_> =
         blueprint.links.iter().filter(|link| link.vlan != 0).map(|link| link.ifindex).collect();
