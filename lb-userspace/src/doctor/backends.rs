@@ -59,7 +59,11 @@ pub fn judge(site: &Site, visits: &[Visit], report: &mut Report) {
     let busy = visits.iter().filter(|visit| visit.has_more_duties);
     let busy = busy.flat_map(|visit| visit.duties.keys().map(|duty| (duty.check(), visit.backend)));
     for (check, backends) in group(busy) {
-        report.skip(check, format!("{} had too many addresses to try them all", list(&backends)));
+        let why = format!("there are too many addresses to try them all on {}", list(&backends));
+        report.skip(check, &why);
+        if check == Check::BackendVip {
+            report.skip(Check::BackendArp, why);
+        }
     }
 }
 
@@ -73,7 +77,7 @@ impl Kind {
         let (check, problem, command) = match self {
             Self::Lacks => (
                 Check::BackendVip,
-                format!("{which} is not on {who}, so packets for it are dropped there"),
+                format!("packets for {which} are dropped by {who}, for lack of the VIP"),
                 quiet.to_owned() + &each(vips, hold),
             ),
             Self::Claims(family) => (

@@ -145,11 +145,11 @@ impl Wire {
         Some(answer.await?.door.mac)
     }
 
-    /// Whether this neighbour claims the address. Silence is the good answer, so it asks only once.
+    /// Whether this neighbour claims the address. Silence is the good answer, so it waits little.
     pub async fn claims(&self, call: Call, door: Door) -> bool {
         let (packet, _) = probe::solicitation(call.own.mac, call.from, call.target);
         let awaited = Awaited::Claimant(door, call.target);
-        self.ask(awaited, &WAITS[..1], async |_| self.tell(door, &packet).await).await.is_some()
+        self.ask(awaited, &[WAITS[0]; 2], async |_| self.tell(door, &packet).await).await.is_some()
     }
 
     async fn ask(

@@ -1,7 +1,7 @@
 //! No false alarms.
 
 use weir_lab::{
-    Family, Mode, Setup, Weir,
+    Family, Lab, Mode, Setup, Weir,
     client::assert_alive,
     json,
     lab::{Subnet, Uplink},
@@ -18,7 +18,7 @@ fn a_healthy_lab_has_no_fault_in_any_mode_before_weir_runs_or_after() {
     let setups: Vec<_> = Setup::all().chain(mixed).collect();
     side_by_side(setups.chunks(4), |setups| {
         for &setup in setups {
-            let mut lab = weir_lab::Lab::build(Setup { backends: 1, ..setup });
+            let mut lab = Lab::build(Setup { backends: 1, ..setup });
             let _switch = reveal(&lab.switch);
             lab.weir.write_config();
             Diagnosis::of(&lab.weir).finds(&[]).has("unchecked", &["pins", "xdp-mode"]);
@@ -47,9 +47,10 @@ fn a_standby_is_not_blamed_for_what_goes_to_the_active_balancer() {
 
 #[test]
 fn a_vip_that_the_balancer_holds_or_has_withdrawn_is_no_fault() {
-    let mut lab = Setup { backends: 1, ..Setup::new(Mode::Dsr, Family::V6) }.start();
+    let mut lab = Lab::build(Setup { backends: 1, ..Setup::new(Mode::Dsr, Family::V6) });
     let (_switch, vip) = (reveal(&lab.switch), lab.vip().ip());
     lab.balancer().ip(&format!("address add {vip} dev lo"));
+    lab.weir.start();
     Diagnosis::of(&lab.weir).finds(&[]).has("unchecked", &[]);
 
     lab.weir.edit(|config| config["announce"] = json!({"route_table": 100}));
@@ -83,7 +84,7 @@ fn silence_behind_a_firewall_is_not_taken_for_a_fault() {
 
 #[test]
 fn two_thousand_backends_with_one_fault_make_one_finding() {
-    let mut lab = weir_lab::Lab::build(Setup { backends: 1, ..Setup::new(Mode::Dsr, Family::V4) });
+    let mut lab = Lab::build(Setup { backends: 1, ..Setup::new(Mode::Dsr, Family::V4) });
     // One host stands for them all. Its entry for us is all that any neighbour table must hold.
     let (host, own) = (&lab.backends[0].namespace, Subnet::BACKENDS.host(Family::V4, 2));
     host.ip("route add local 10.8.0.0/16 dev lo");

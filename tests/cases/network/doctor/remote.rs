@@ -86,6 +86,30 @@ fn next_hops_that_are_silent_or_misrouted_are_mended() {
 }
 
 #[test]
+fn a_backend_behind_an_unlisted_interface_and_then_a_silent_gateway_is_reached() {
+    let setup = Setup { backends: 1, ..Setup::new(Mode::FullNat, Family::V4).with(Uplink::Two) };
+    let mut lab = Lab::build(setup);
+    let mut edit = |interfaces| {
+        lab.weir.config["interfaces"] = interfaces;
+        lab.weir.write_config();
+        Diagnosis::of(&lab.weir)
+    };
+    edit(json!(["eth7"])).finds(&["interfaces"]);
+    let unlisted = edit(json!(["eth1"]));
+    assert_eq!(
+        unlisted.finds(&["next-hops"]).0["findings"][0]["by_hand"],
+        "Add eth0 to `interfaces`"
+    );
+    edit(json!(["eth1", "eth0"])).finds(&[]);
+
+    lab.balancer().ip(&format!("route add {} via {}", lab.backends[0].address, router(Family::V4)));
+    lab.router.ip("link set back arp off");
+    Diagnosis::of(&lab.weir).finds(&["next-hops"]).mend(&lab);
+    lab.weir.start();
+    assert_well(&lab, "A");
+}
+
+#[test]
 fn nat_replies_are_brought_back_from_the_segment_and_from_behind_a_router() {
     side_by_side(Family::ALL, |family| {
         let lab = Setup::new(Mode::Nat, family).start_with(|lab| {
