@@ -29,6 +29,8 @@ use crate::{
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Status {
     pub presence: Presence,
+    /// Whether `announce` has it ask for its VIPs' traffic.
+    pub announces: bool,
     pub reloads: Reloads,
     pub etcd: Option<etcd::Status>,
     pub sync: Option<sync::Status>,
@@ -58,6 +60,8 @@ pub struct Service {
     pub port: String,
     pub protocol: Protocol,
     pub mode: Mode,
+    pub snat: Vec<IpAddr>,
+    pub gue_port: u16,
     pub scheduler: String,
     pub backends: Vec<Backend>,
 }
@@ -143,6 +147,8 @@ impl Status {
             port: service.ports.to_string(),
             protocol: service.protocol,
             mode: service.mode,
+            snat: service.snat.clone(),
+            gue_port: service.gue_port,
             scheduler: service.scheduler.name().to_owned(),
             backends: service
                 .backends
@@ -180,6 +186,7 @@ impl Status {
             );
         Self {
             presence: snapshot.presence,
+            announces: config.announce != config::Announce::default(),
             reloads: snapshot.reloads.clone(),
             etcd: snapshot.etcd.status(),
             sync: config.sync.as_ref().map(|_| snapshot.peers.status()),

@@ -30,6 +30,7 @@ pub(crate) use host::{check_kernel, check_privileges};
 use layout::Layout;
 use lb_common::{backend::Mode, ids::AddressId, service::Vip, settings::Features, time::Tick};
 pub use mapped::Mapped;
+pub(crate) use offload::Offloads;
 pub(crate) use pins::Pins;
 use program::Program;
 pub(crate) use shared::Shared;
