@@ -57,7 +57,7 @@ pub enum Takes {
     New = 2,
 }
 
-/// Which packets of a backend's flows may skip its service's rules.
+/// Which packets of a backend's flows may skip its service's rules. None may, if it takes nothing.
 #[derive(Clone, Copy, Debug, Default, Eq, NoUninit, PartialEq, Zeroable)]
 #[repr(u8)]
 pub enum Shortcut {

@@ -44,25 +44,27 @@ impl Shape {
         (1 << (64 - self.shift)) + Self::REACH as usize
     }
 
-    /// Finds the value under `key` that `fits`.
+    /// Finds the entry that `fits`, which must have this `key` and must not be blank.
     #[inline(always)]
     pub fn find<'a, V: Listed>(
         &self,
         key: Address,
         entry: impl Fn(u32) -> Option<&'a Entry<V>>,
-        fits: impl Fn(&V) -> bool,
+        fits: impl Fn(&Entry<V>) -> bool,
     ) -> Option<&'a V> {
         let home = self.home(key);
-        let taken = |index| entry(index).filter(|entry| !entry.value.is_blank());
         // The first look nearly always settles it, so it stands outside the loop.
-        let first = taken(home)?;
-        if first.key == key && fits(&first.value) {
+        let first = entry(home)?;
+        if fits(first) {
             return Some(&first.value);
+        }
+        if first.value.is_blank() {
+            return None;
         }
         core::hint::cold_path();
         for step in rounds(Self::REACH as usize - 1) {
-            let entry = taken(home + 1 + step as u32)?;
-            if entry.key == key && fits(&entry.value) {
+            let entry = entry(home + 1 + step as u32).filter(|it| !it.value.is_blank())?;
+            if fits(entry) {
                 return Some(&entry.value);
             }
         }

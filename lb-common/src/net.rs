@@ -19,6 +19,11 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
+    #[inline(always)]
+    pub const fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
     /// The length of an IP header without options.
     #[inline(always)]
     pub const fn header_length(self) -> usize {

@@ -4,6 +4,7 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
     backend::Mode,
+    directory::{Entry, Listed},
     flow::Kind,
     hash::{Seed, reduce},
     ids::{AddressId, BackendId, ServiceId},
@@ -24,7 +25,8 @@ pub struct Span {
 #[repr(C)]
 pub struct Vip {
     pub id: AddressId,
-    pub family: Family,
+    /// The bit of its family. A blank entry has none, so one test tells both.
+    pub families: u8,
     /// Whether packets that no service claims go to the host.
     pub passes: bool,
     /// Which flow tables may hold its flows, by [`Vip::table`].
@@ -70,7 +72,16 @@ impl Vip {
     }
 }
 
-impl crate::directory::Listed for Vip {
+impl Entry<Vip> {
+    #[inline(always)]
+    pub fn is(&self, address: Address, family: Family) -> bool {
+        let is_same =
+            if family == Family::V4 { self.key.0[0] == address.0[0] } else { self.key == address };
+        is_same && self.value.families == family.bit()
+    }
+}
+
+impl Listed for Vip {
     #[inline(always)]
     fn is_blank(&self) -> bool {
         self.id == AddressId::NONE

@@ -28,7 +28,7 @@ impl Filter {
     pub fn matches(&self, key: &Key, service: ServiceId, backend: &Backend) -> bool {
         let ([first, second], [first_mask, second_mask]) = (key.client.0, self.client_mask.0);
         let has_own_port = backend.mode.kind() == Kind::Nat && backend.port != Port::SAME;
-        self.other_families & 1 << key.family as u64 == 0
+        self.other_families & u64::from(key.family.bit()) == 0
             && Address([first & first_mask, second & second_mask]) == self.client
             && (self.client_port == Port::SAME || self.client_port == key.ports.source())
             && (self.service == ServiceId::NONE || self.service == service)

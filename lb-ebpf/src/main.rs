@@ -30,6 +30,8 @@ mod sum;
 mod tap;
 mod verdict;
 
+use core::hint::cold_path;
+
 use aya_ebpf::{
     bindings::xdp_action::XDP_PASS,
     macros::{map, xdp},
@@ -80,6 +82,7 @@ fn balance(context: &XdpContext, frame: Frame) -> u32 {
             refuse::count(verdict)
         }
         _ => {
+            cold_path();
             // SAFETY: nothing is left to drop.
             unsafe { STAGES.tail_call(context, Stage::LongWay as u32) };
             refuse::count(Reason::Replaced.into())
@@ -108,9 +111,9 @@ fn weir_long_way(context: XdpContext) -> u32 {
 fn triage<I: Ip>(frame: Frame, ethernet: &Ethernet) -> Option<Verdict> {
     let Some(ip) = I::at(&frame, ethernet.length) else { return Some(Verdict::PASS) };
     if let Some(vip) = maps::vip(ip.destination(), I::FAMILY) {
-        shortcut::request(frame, ethernet, &Packet::plain(&frame, ethernet.length, ip)?, vip)
+        shortcut::request(frame, ethernet, ip, vip)
     } else if maps::may_reply(ip.source()) {
-        shortcut::reply(frame, &Packet::plain(&frame, ethernet.length, ip)?)
+        shortcut::reply(frame, ethernet, ip)
     } else {
         // Any router may complain of a packet that we translated or wrapped.
         let may_complain =

@@ -66,18 +66,15 @@ arrays! {
 #[map]
 pub static ACCESS: LpmTrie<Subject, u8> = LpmTrie::with_max_entries(1, BPF_F_NO_PREALLOC);
 
+/// The loader writes over the zeros. The compiler would use them, if it took this for constant.
 #[unsafe(no_mangle)]
-static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+#[unsafe(link_section = ".rodata.settings")]
+static mut SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
 
 #[inline(always)]
 pub fn settings() -> &'static Settings {
-    let settings: *const Settings;
-    // SAFETY: this is the static's address. The compiler must not know that, or it would use the
-    // zeros that the loader writes over.
-    unsafe {
-        core::arch::asm!("{} = {} ll", out(reg) settings, sym SETTINGS, options(pure, nomem, nostack));
-        &*settings
-    }
+    // SAFETY: it is filled and frozen before the program runs.
+    unsafe { &*(&raw const SETTINGS).cast() }
 }
 
 #[inline(always)]
@@ -99,14 +96,14 @@ pub fn cpu() -> u32 {
 
 #[inline(always)]
 pub fn vip(address: Address, family: Family) -> Option<&'static Vip> {
-    settings().vips.find(address, |index| VIPS.get(index), |vip| vip.family == family)
+    settings().vips.find(address, |index| VIPS.get(index), |entry| entry.is(address, family))
 }
 
 /// The link of a frame that is addressed to this host.
 #[inline(always)]
 pub fn arrival(ifindex: u32, vlan: u16, to: Mac) -> Option<LinkId> {
     let key = Arrival::key(ifindex, vlan, to);
-    Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |_| true)?.link)
+    Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |entry| entry.key == key)?.link)
 }
 
 /// The service that listens on a port of a VIP. The record of no service is all zeros.

@@ -102,7 +102,13 @@ impl<I: Ip> Packet<I> {
     /// Parses the common kind: whole, in one buffer, and with no IP options or extensions.
     #[inline(always)]
     pub fn plain(frame: &Frame, start: usize, ip: I) -> Option<Self> {
-        let (length, protocol) = (ip.length(), protocol(ip.protocol())?);
+        Self::plain_as(protocol(ip.protocol())?, frame, start, ip)
+    }
+
+    /// The same, for a caller that has looked at the protocol.
+    #[inline(always)]
+    pub fn plain_as(protocol: Protocol, frame: &Frame, start: usize, ip: I) -> Option<Self> {
+        let length = ip.length();
         if !ip.is_plain() || start + length > frame.linear_length() {
             return None;
         }

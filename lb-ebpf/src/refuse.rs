@@ -1,5 +1,7 @@
 //! The one way out, where every drop is counted.
 
+use core::hint::cold_path;
+
 use aya_ebpf::bindings::xdp_action::XDP_DROP;
 use aya_log_ebpf::debug;
 use lb_common::counters::Reason;
@@ -10,6 +12,7 @@ use crate::{maps, subprogram::subprogram, verdict::Verdict};
 #[inline(always)]
 pub fn count(verdict: Verdict) -> u32 {
     verdict.action().unwrap_or_else(|| {
+        cold_path();
         record(verdict.reason() as u32);
         XDP_DROP
     })

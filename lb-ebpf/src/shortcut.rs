@@ -6,10 +6,10 @@
 use core::hint::cold_path;
 
 use lb_common::{
-    backend::{Backend, Shortcut, Takes},
+    backend::{Backend, Shortcut},
     flow::{Flow, Key, Kind, LEASE, Place, State},
     gauge::Stopwatch,
-    net::Tuple,
+    net::{Flags, Protocol, Tuple},
     service::Vip,
     settings::Features,
     time::Ticks,
@@ -19,54 +19,83 @@ use crate::{
     decide::{direct, schedule},
     ethernet::Ethernet,
     frame::Frame,
-    ip::Ip,
+    ip::{Ip, TCP, UDP},
     maps::{self, Registry},
     modes,
     packet::Packet,
     verdict::Verdict,
 };
 
+/// Parses a packet, and gives each protocol its own copy of `path`, in which its table is a constant.
 #[inline(always)]
-pub fn request<I: Ip>(
+fn by_protocol<I: Ip>(
+    frame: &Frame,
+    start: usize,
+    ip: I,
+    path: impl Fn(&Packet<I>) -> Option<Verdict>,
+) -> Option<Verdict> {
+    match ip.protocol() {
+        TCP => path(&Packet::plain_as(Protocol::Tcp, frame, start, ip)?),
+        UDP => path(&Packet::plain_as(Protocol::Udp, frame, start, ip)?),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn request<I: Ip>(frame: Frame, ethernet: &Ethernet, ip: I, vip: &Vip) -> Option<Verdict> {
+    by_protocol(
+        &frame,
+        ethernet.length,
+        ip,
+        #[inline(always)]
+        |packet| {
+            let holds = |kind| !packet.flags.opens() && vip.tracks(kind, packet.protocol);
+            if holds(Kind::Direct) && maps::uses(Features::DIRECT) {
+                direct(frame, packet, vip)
+            } else if holds(Kind::Nat) && maps::uses(Features::NAT) {
+                translated(frame, ethernet, packet, vip)
+            } else {
+                fresh(frame, ethernet, packet, vip)
+            }
+        },
+    )
+}
+
+#[inline(always)]
+fn locate(tuple: &Tuple, vip: &Vip) -> (Key, Place) {
+    let key = Key::new(tuple, vip.id);
+    (key, key.place(&maps::settings().secret))
+}
+
+#[inline(always)]
+fn step(kind: Kind, flags: Flags) -> impl Fn(State) -> Option<State> {
+    move |state| state.after_request(kind, flags, false, Ticks(0))
+}
+
+#[inline(always)]
+fn direct<I: Ip>(frame: Frame, packet: &Packet<I>, vip: &Vip) -> Option<Verdict> {
+    let (kind, (key, place)) = (Kind::Direct, locate(&packet.tuple(), vip));
+    let flow = maps::flows(kind, packet.protocol).glance(&key, place)?;
+    let backend =
+        settled(kind, packet, &flow, flow.meta.state().is_settled(), step(kind, packet.flags))?;
+    Some(modes::direct(frame, packet, (flow.meta.backend(), backend), place.hash).into())
+}
+
+#[inline(always)]
+fn translated<I: Ip>(
     frame: Frame,
     ethernet: &Ethernet,
     packet: &Packet<I>,
     vip: &Vip,
 ) -> Option<Verdict> {
-    let tuple = packet.tuple();
-    let key = Key::new(&tuple, vip.id);
-    let place = key.place(&maps::settings().secret);
-    let holds = |kind| vip.tracks(kind, packet.protocol);
-    let step = |kind| move |state: State| state.after_request(kind, packet.flags, false, Ticks(0));
-
-    if !packet.flags.opens() {
-        if maps::uses(Features::DIRECT) && holds(Kind::Direct) {
-            let flow = maps::flows(Kind::Direct, packet.protocol).glance(&key, place)?;
-            let backend = settled(
-                Kind::Direct,
-                packet,
-                &flow,
-                flow.meta.state().is_settled(),
-                step(Kind::Direct),
-            )?;
-            return Some(
-                modes::direct(frame, packet, (flow.meta.backend(), backend), place.hash).into(),
-            );
-        }
-        if maps::uses(Features::NAT) && holds(Kind::Nat) {
-            let flow = maps::flows(Kind::Nat, packet.protocol).glance(&key, place)?;
-            let unchanged = flow.meta.state().is_settled()
-                && flow.hop.mac() == ethernet.source()
-                && !is_timing(&flow);
-            let backend = settled(Kind::Nat, packet, &flow, unchanged, step(Kind::Nat))?;
-            let sent = flow.translation.apply(&key, backend, &Registry)?;
-            return Some(
-                modes::translated(frame, packet, (flow.meta.backend(), backend), &tuple, &sent)
-                    .into(),
-            );
-        }
-    }
-    fresh(frame, ethernet, packet, vip, (&tuple, place))
+    let (kind, tuple) = (Kind::Nat, packet.tuple());
+    let (key, place) = locate(&tuple, vip);
+    let flow = maps::flows(kind, packet.protocol).glance(&key, place)?;
+    let unchanged =
+        flow.meta.state().is_settled() && flow.hop.mac() == ethernet.source() && !is_timing(&flow);
+    let backend = settled(kind, packet, &flow, unchanged, step(kind, packet.flags))?;
+    let sent = flow.translation.apply(&key, backend, &Registry)?;
+    Some(modes::translated(frame, packet, (flow.meta.backend(), backend), &tuple, &sent).into())
 }
 
 /// A SYN that surely has no flow, or any packet of a service that tracks none.
@@ -76,8 +105,9 @@ fn fresh<I: Ip>(
     ethernet: &Ethernet,
     packet: &Packet<I>,
     vip: &Vip,
-    (tuple, place): (&Tuple, Place),
 ) -> Option<Verdict> {
+    let tuple = &packet.tuple();
+    let (_, place) = locate(tuple, vip);
     let opens = packet.flags.opens();
     // The host's own connections and the replies of `full-nat` may also come to a VIP, but open nothing.
     let surely_ours = opens || !(vip.passes || maps::may_reply(tuple.source));
@@ -107,14 +137,28 @@ fn fresh<I: Ip>(
 }
 
 #[inline(always)]
-pub fn reply<I: Ip>(frame: Frame, packet: &Packet<I>) -> Option<Verdict> {
-    let tuple = packet.tuple();
-    let (key, flow) =
-        maps::flows(Kind::Nat, packet.protocol).glance_sent(&tuple.reversed(), &Registry)?;
-    let step = |state: State| Some(state.after_reply(packet.flags, Ticks(0)));
-    settled(Kind::Nat, packet, &flow, flow.meta.state().is_active() && !is_timing(&flow), step)?;
-    let answer = key.request(&Registry)?.reversed();
-    Some(modes::reply(frame, packet, flow.hop, &tuple, &answer).into())
+pub fn reply<I: Ip>(frame: Frame, ethernet: &Ethernet, ip: I) -> Option<Verdict> {
+    by_protocol(
+        &frame,
+        ethernet.length,
+        ip,
+        #[inline(always)]
+        |packet| {
+            let tuple = packet.tuple();
+            let (key, flow) = maps::flows(Kind::Nat, packet.protocol)
+                .glance_sent(&tuple.reversed(), &Registry)?;
+            let step = |state: State| Some(state.after_reply(packet.flags, Ticks(0)));
+            settled(
+                Kind::Nat,
+                packet,
+                &flow,
+                flow.meta.state().is_active() && !is_timing(&flow),
+                step,
+            )?;
+            let answer = key.request(&Registry)?.reversed();
+            Some(modes::reply(frame, packet, flow.hop, &tuple, &answer).into())
+        },
+    )
 }
 
 #[inline(always)]
@@ -132,7 +176,7 @@ fn settled<I: Ip>(
     step: impl Fn(State) -> Option<State>,
 ) -> Option<&'static Backend> {
     let backend = maps::backend(flow.meta.backend()).filter(|_| eligible)?;
-    if backend.shortcut == Shortcut::Never || backend.takes == Takes::Nothing {
+    if backend.shortcut == Shortcut::Never {
         return None;
     }
     let now = maps::now();

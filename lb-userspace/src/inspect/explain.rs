@@ -76,9 +76,7 @@ pub fn explain(snapshot: &Snapshot, query: Query) -> Result<Explanation, Failure
     let blueprint = &snapshot.plan.blueprint;
     let mut tuple = Tuple::between(client, destination, query.protocol.unwrap_or_default());
     let mut vips = blueprint.vips.iter();
-    let Some(entry) =
-        vips.find(|it| it.key == tuple.destination && it.value.family == tuple.family)
-    else {
+    let Some(entry) = vips.find(|it| it.is(tuple.destination, tuple.family)) else {
         let why = format!("{} is not a VIP", destination.ip());
         return Ok(Explanation {
             protocol: tuple.protocol,

@@ -50,7 +50,7 @@ impl Selection {
             filter.client = network.network().into();
             filter.client_mask = network.netmask().into();
             filter.client_port = port.map_or(Port::SAME, Port::new);
-            filter.other_families = !(1 << Family::of(network.addr()) as u64);
+            filter.other_families = !u64::from(Family::of(network.addr()).bit());
         }
         if let Some(backend) = &self.backend {
             let Endpoint { address, port } = backend.parse().map_err(Failure::usage)?;

@@ -226,7 +226,11 @@ mod tests {
         let (shape, directory) = directory(&(1..).zip(listed).map(entry).collect::<Vec<_>>());
         let find = |address: &IpAddr| {
             shape
-                .find((*address).into(), |n| directory.get(n as usize), |_| true)
+                .find(
+                    (*address).into(),
+                    |n| directory.get(n as usize),
+                    |it| it.key == (*address).into(),
+                )
                 .map(|vip| vip.id.0)
         };
         assert!((1..).zip(listed).all(|(id, address)| find(address) == Some(id)));

@@ -159,7 +159,7 @@ impl Blueprint {
             self.listeners.extend(listeners.remove(address).unwrap_or_default());
             let mut vip = Vip {
                 id: record.id,
-                family: Family::of(*address),
+                families: Family::of(*address).bit(),
                 passes: !record.is_vip || topology.own_addresses.contains(address),
                 tables: 0,
                 listeners: Span { first, count: self.listeners.len() as u32 - first },

@@ -149,6 +149,9 @@ impl Plan {
                     // Nothing is gained by sending a datagram where it will not be answered.
                     backend.takes = Takes::Nothing;
                 }
+                if backend.takes == Takes::Nothing {
+                    backend.shortcut = Shortcut::Never;
+                }
             }
             plan.standings.push(standings);
         }

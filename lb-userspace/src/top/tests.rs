@@ -23,14 +23,14 @@ fn status(services: &[(&str, &[(u16, u64)])]) -> Status {
     let service = |(name, backends): &(&str, &[(u16, u64)])| {
         json!({
             "name": name, "vips": [], "serving_vips": [], "port": "80", "protocol": "tcp",
-            "mode": "dsr", "scheduler": "maglev",
+            "mode": "dsr", "scheduler": "maglev", "snat": [], "gue_port": 0,
             "backends": backends.iter().map(backend).collect::<Vec<_>>(),
         })
     };
     serde_json::from_value(json!({
         "presence": "joined", "reloads": {"succeeded": 0, "failed": 0}, "interfaces": [],
         "services": services.iter().map(service).collect::<Vec<_>>(),
-        "retiring": [], "tables": [], "pressure": {}, "drops": {},
+        "announces": false, "retiring": [], "tables": [], "pressure": {}, "drops": {},
     }))
     .unwrap()
 }
