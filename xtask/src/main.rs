@@ -50,7 +50,7 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(workspace());
     let task = Task::parse();
-    setup::toolchain(&shell)?;
+    linker::prepare()?;
     match task {
         Task::Setup => Ok(()),
         Task::Lint => lint(&shell),

@@ -3,15 +3,12 @@
 use std::{
     env,
     ffi::OsStr,
-    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
-
-use crate::linker;
 
 /// A program, and its package on Debian, Fedora and Arch.
 type Need = (&'static str, [&'static str; 3]);
@@ -102,36 +99,6 @@ pub fn components(shell: &Shell, names: &[&str]) -> Result<()> {
         cmd!(shell, "rustup component add {name}").run()?;
     }
     Ok(())
-}
-
-/// What it takes to build for BPF: the source of `core`, and a linker.
-pub fn toolchain(shell: &Shell) -> Result<()> {
-    components(shell, &["rust-src"])?;
-    if linker::path().exists() {
-        return Ok(());
-    }
-    let (root, version) = (linker::root(), linker::VERSION);
-    eprintln!("Installing bpf-linker {version} in {}", root.display());
-
-    // It is built against rustc's own LLVM, so the system needs none.
-    let libraries = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join("lib");
-    let is_llvm = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libLLVM.so.22"))
-    };
-    let llvm = shell.read_dir(&libraries)?.into_iter().find(is_llvm);
-    let llvm = llvm.with_context(|| {
-        format!("{} has no LLVM 22; use rustup's build of the toolchain", libraries.display())
-    })?;
-    let prefix = root.join("llvm");
-    shell.remove_path(&prefix)?;
-    let links = shell.create_dir(prefix.join("lib"))?;
-    symlink(&llvm, links.join("libLLVM.so"))?;
-    symlink(&llvm, links.join(llvm.file_name().context("a file has a name")?))?;
-    let install = cmd!(
-        shell,
-        "cargo install bpf-linker@{version} --locked --no-default-features --features llvm-22 --root {root}"
-    );
-    Ok(install.env("LLVM_PREFIX", prefix).run()?)
 }
 
 /// A folder with Debian's 6.1 kernel package unpacked in it. The kernel is not installed.
