@@ -3,6 +3,9 @@
 //! Each link first goes to the new object's switch, which jumps to the old program. One write then
 //! turns all interfaces to the new program, and the links follow at leisure. Wherever this stops,
 //! every interface runs the same program.
+//!
+//! A program is pinned for as long as a link may lead to it. A link tells only its program's id, and
+//! to open a program by id takes `CAP_SYS_ADMIN`.
 
 use std::{collections::BTreeMap, error::Error, io, iter};
 
@@ -25,6 +28,9 @@ use crate::{
     config::XdpMode,
     plan::{Blueprint, Wire},
 };
+
+/// With its id, the name of a program's pin.
+const PROGRAM: &str = "program-";
 
 /// All interfaces have the same mode, since a native one cannot redirect to a generic one.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -74,13 +80,13 @@ pub fn detach(pins: &Pins, ifindex: u32, hook: Hook) -> Result<()> {
 
 pub fn install(program: &mut Program, blueprint: &Blueprint, pins: &Pins) -> Result<Attachment> {
     let mut running = running(pins)?;
-    program.pin_stages(pins)?;
-    let mut installer = Installer { program, pins, kept: BTreeMap::new() };
+    let mut installer = Installer { program, pins, pinned: Vec::new(), kept: BTreeMap::new() };
     let attachment = installer.switch(running.as_ref(), blueprint).inspect_err(|_| {
         let undone = installer.undo(running.as_mut());
         undone.unwrap_or_else(|error| log::error!("cannot undo a failed change: {error:#}"));
     })?;
 
+    let pinned = installer.pinned;
     for (ifindex, hook) in links(pins).unwrap_or_default() {
         let wanted = blueprint.wires.iter().any(|wire| wire.ifindex == ifindex);
         let finished = if wanted {
@@ -90,6 +96,11 @@ pub fn install(program: &mut Program, blueprint: &Blueprint, pins: &Pins) -> Res
         };
         // The new program is in force, so nothing may fail the change any more.
         finished.unwrap_or_else(|error| log::warn!("{error:#}"));
+    }
+    for pin in pins.names().unwrap_or_default() {
+        if pin.starts_with(PROGRAM) && !pinned.contains(&pin) {
+            pins.remove(&pin).unwrap_or_else(|error| log::warn!("{error:#}"));
+        }
     }
     Ok(attachment)
 }
@@ -105,10 +116,15 @@ fn running(pins: &Pins) -> Result<Option<Xdp>> {
         .collect();
     // A link whose interface has gone keeps the program that it had then, so take the newest.
     let Some(id) = ids?.into_iter().max() else { return Ok(None) };
-    let info = loaded_programs()
-        .flatten()
-        .find(|program| program.id() == id)
-        .context("cannot open the running program")?;
+    let pin = pins.path(&format!("{PROGRAM}{id}"));
+    if pin.exists() {
+        return Ok(Some(Xdp::from_pin(pin, XdpAttachType::Interface)?));
+    }
+    let info = loaded_programs().flatten().find(|program| program.id() == id);
+    let info = info.context(
+        "an earlier Weir attached the running program, and only root with CAP_SYS_ADMIN can take it over. \
+         Forwarding goes on. Once, run `sudo weir run` by hand and stop it when it is ready",
+    )?;
     Ok(Some(Xdp::from_program_info(info, "running".into(), XdpAttachType::Interface)?))
 }
 
@@ -123,17 +139,20 @@ fn update(pins: &Pins, ifindex: u32, hook: Hook, program: &mut Xdp) -> Result<()
 struct Installer<'a> {
     program: &'a mut Program,
     pins: &'a Pins,
+    /// The pins of the new programs.
+    pinned: Vec<String>,
     /// The links that there were, and that have gone to the switch.
     kept: BTreeMap<u32, Hook>,
 }
 
 impl Installer<'_> {
     fn switch(&mut self, running: Option<&Xdp>, blueprint: &Blueprint) -> Result<Attachment> {
+        let before = links(self.pins)?;
+        self.kept.clone_from(&before);
+        self.pin()?;
         if let Some(running) = running {
             self.program.set_stage(Stage::Switched, running.fd()?)?;
         }
-        let before = links(self.pins)?;
-        self.kept.clone_from(&before);
         for (ifindex, hook) in before {
             match update(self.pins, ifindex, hook, self.program.xdp(SWITCH)?) {
                 Err(error) if errno(error.as_ref()) == Some(Errno::ENOLINK) => {
@@ -147,6 +166,17 @@ impl Installer<'_> {
         let main = self.program.xdp(self.program.main)?.fd()?.try_clone()?;
         self.program.set_stage(Stage::Switched, &main)?;
         Ok(attachment)
+    }
+
+    fn pin(&mut self) -> Result<()> {
+        self.program.pin_stages(self.pins)?;
+        for name in [self.program.main, SWITCH] {
+            let xdp = self.program.xdp(name)?;
+            let pin = format!("{PROGRAM}{}", xdp.info()?.id());
+            xdp.pin(self.pins.path(&pin))?;
+            self.pinned.push(pin);
+        }
+        Ok(())
     }
 
     fn attach(&mut self, ifindex: u32, hook: Hook) -> Result<()> {
@@ -227,6 +257,7 @@ impl Installer<'_> {
                 update(self.pins, ifindex, hook, running)?;
             }
         }
+        self.pinned.iter().try_for_each(|pin| self.pins.remove(pin))?;
         self.pins.remove(&self.program.stages_pin)
     }
 }

@@ -26,8 +26,13 @@ fn check_release(release: &str) -> Result<()> {
 }
 
 pub fn check_privileges() -> Result<()> {
-    // To replace a running program takes its id, and only CAP_SYS_ADMIN opens one by id.
-    const NEEDED: [(u32, &str); 2] = [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN")];
+    const SYS_ADMIN: u64 = 1 << 21;
+    // Any one bit of a mask will do. Without CAP_PERFMON, the verifier allows less.
+    const NEEDED: [(u64, &str); 3] = [
+        (1 << 12, "CAP_NET_ADMIN"),
+        (1 << 39 | SYS_ADMIN, "CAP_BPF"),
+        (1 << 38 | SYS_ADMIN, "CAP_PERFMON"),
+    ];
     let status =
         fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
     let mask = status
@@ -35,13 +40,13 @@ pub fn check_privileges() -> Result<()> {
         .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
     let missing: Vec<_> = NEEDED
         .iter()
-        .filter(|(bit, _)| mask.unwrap_or(0) & 1 << bit == 0)
+        .filter(|(bits, _)| mask.unwrap_or(0) & bits == 0)
         .map(|(_, name)| *name)
         .collect();
     ensure!(
         missing.is_empty(),
         "this needs root, as it lacks {}; run it with sudo",
-        missing.join(" and ")
+        missing.join(", ")
     );
     Ok(())
 }

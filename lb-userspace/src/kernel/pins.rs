@@ -1,4 +1,4 @@
-//! The folder in bpffs that keeps the maps, the links and the daemon's own records alive.
+//! The folder in bpffs that keeps the maps, the programs, the links and the daemon's own records alive.
 
 use std::{
     fs,
@@ -7,8 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::{
+    errno::Errno,
     mount::{MntFlags, MsFlags, mount, umount2},
     sys::{
         stat::{major, minor},
@@ -54,8 +55,12 @@ impl Pins {
             fs::create_dir_all(bpffs)
                 .with_context(|| format!("cannot make {}", bpffs.display()))?;
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-            mount(Some(OUR_MOUNT), bpffs, Some("bpf"), flags, Some("mode=700"))
-                .with_context(|| format!("cannot mount a bpffs on {}", bpffs.display()))?;
+            mount(Some(OUR_MOUNT), bpffs, Some("bpf"), flags, Some("mode=700")).with_context(
+                || {
+                    let bpffs = bpffs.display();
+                    format!("cannot mount a bpffs; as root, run `mount -t bpf bpf {bpffs}`")
+                },
+            )?;
         }
         fs::create_dir_all(&state.pins)
             .with_context(|| format!("cannot make {}", state.pins.display()))?;
@@ -140,8 +145,11 @@ impl Pins {
         self.names()?.iter().try_for_each(|name| self.remove(name))?;
         // The default bpffs is the whole host's, whoever mounted it.
         if state.pins == state.bpffs && we_mounted(&self.0) {
-            umount2(&self.0, MntFlags::MNT_DETACH)
-                .with_context(|| format!("cannot unmount {}", self.0.display()))?;
+            match umount2(&self.0, MntFlags::MNT_DETACH) {
+                // A daemon without CAP_SYS_ADMIN leaves that to `weir detach`.
+                Ok(()) | Err(Errno::EPERM) => {}
+                Err(error) => bail!("cannot unmount {}: {error}", self.0.display()),
+            }
         }
         _ = fs::remove_dir(&self.0);
         Ok(())
