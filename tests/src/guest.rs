@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    Family, Mode, Setup,
+    Family, Mode, Setup, Weir,
     client::assert_alive,
     json,
     lab::Uplink,
@@ -125,6 +125,24 @@ PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run /busybox chroot /host '{}' guest
     folder.join("initramfs")
 }
 
+/// One setting of the systemd unit.
+pub fn unit_setting(key: &str) -> &'static str {
+    let mut lines = include_str!("../../config/weir.service").lines();
+    let value = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+    value.unwrap_or_else(|| panic!("the unit does not set {key}"))
+}
+
+/// The daemon, with the capabilities that the unit gives it. As under systemd, a bpffs must be there.
+pub fn confined(weir: &Weir) -> Command {
+    let kept = unit_setting("CapabilityBoundingSet").replace("CAP_", ",+").replace(' ', "");
+    let daemon = weir.run_command();
+    let mut command = weir.namespace.command("setpriv");
+    command.args(["--no-new-privs", &format!("--bounding-set=-all{}", kept.to_lowercase())]);
+    command.arg(daemon.get_program()).args(daemon.get_args());
+    command.env("WEIR_STATE_DIR", weir.state_dir()).env_remove("RUST_LOG");
+    command
+}
+
 /// What the guest does.
 pub fn checks() {
     println!("Linux {}", nix::sys::utsname::uname().expect("uname").release().display());
@@ -181,7 +199,7 @@ fn every_feature_loads() {
     rig.weir.stop(nix::sys::signal::SIGTERM);
     rig.weir.config["limits"]["flows"] = json!(2000);
     rig.weir.write_config();
-    rig.weir.spawn(rig.weir.run_command().env("RUST_LOG", "weir::xdp=debug"));
+    rig.weir.spawn(confined(&rig.weir).env("RUST_LOG", "weir::xdp=debug"));
     rig.weir.wait_until_ready();
     assert_eq!(rig.weir.status()["tables"][0]["limit"], 2000);
 

@@ -18,15 +18,19 @@ impl Supervisor {
         Self { watchdog: sd_notify::watchdog_enabled(), fed: Instant::now() }
     }
 
-    pub fn ready(&self) {
+    /// The watchdog runs from now on.
+    pub fn ready(&mut self) {
+        self.fed = Instant::now();
         tell(NotifyState::Ready);
     }
 
-    pub fn stopping(&self) {
+    pub fn stopping(&mut self) {
+        self.watchdog = None;
         tell(NotifyState::Stopping);
     }
 
-    /// Only the loop calls this, so a loop that hangs is restarted.
+    /// Only the loop calls this, so a loop that hangs is restarted. It is fed early, which leaves
+    /// nearly the whole timeout for a long reload.
     pub fn feed_watchdog(&mut self) {
         if self.watchdog.is_some_and(|timeout| self.fed.elapsed() >= timeout / 10) {
             self.fed = Instant::now();
