@@ -1,6 +1,7 @@
 //! The project's chores. Each installs what it needs, builds as the user, and takes root only to run.
 
 mod linker;
+mod package;
 mod setup;
 
 use std::{
@@ -36,6 +37,10 @@ enum Task {
     /// Run mutated frames through the program
     #[command(disable_help_flag = true)]
     Fuzz(Rest),
+    /// Make a .deb and a tarball
+    Package(package::Options),
+    /// Install the last commit with `cargo install --git` in an empty cargo home, and test that binary
+    TestInstall,
     /// Install what building needs, and nothing more
     Setup,
 }
@@ -49,25 +54,22 @@ struct Rest {
 fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(workspace());
-    let task = Task::parse();
-    linker::prepare()?;
-    match task {
-        Task::Setup => Ok(()),
+    match Task::parse() {
+        Task::Setup => Ok(linker::prepare()?),
+        Task::Package(options) => package::make(&shell, options),
+        Task::TestInstall => test_install(&shell),
         Task::Lint => lint(&shell),
         Task::Test(filters) => test(&shell, &filters.arguments),
         // clap has swallowed the `--`.
         Task::Run(rest) if std::env::args_os().nth(2).is_some_and(|it| it == "--") => {
             weir(&shell, &rest.arguments)
         }
-        Task::Run(rest)
-        | Task::Bench(rest)
-        | Task::Soak(rest)
-        | Task::Flood(rest)
-        | Task::Fuzz(rest) => {
-            setup::programs(&shell, setup::LAB)?;
-            let mut lab = setup::as_root(build(&shell)?.join("weir-lab"));
-            Err(lab.args(std::env::args_os().nth(1)).args(rest.arguments).exec())
-                .context("cannot run the lab")
+        Task::Run(rest) if rest.arguments.iter().any(|it| it == "--fleet") => {
+            lab(&shell, setup::FLEET, &rest)
+        }
+        Task::Bench(rest) => lab(&shell, setup::BENCH, &rest),
+        Task::Run(rest) | Task::Soak(rest) | Task::Flood(rest) | Task::Fuzz(rest) => {
+            lab(&shell, &[], &rest)
         }
     }
 }
@@ -87,20 +89,33 @@ fn target_folder() -> Result<PathBuf> {
 
 /// Returns the folder with the binaries.
 fn build(shell: &Shell) -> Result<PathBuf> {
-    cmd!(shell, "cargo build --locked --release --workspace --bin weir --bin weir-lab").run()?;
+    // The build script would do this too, but cargo hides what it says.
+    linker::prepare()?;
+    cmd!(shell, "cargo build --locked --release --workspace --bins").run()?;
     Ok(target_folder()?.join("release"))
 }
 
+/// Hands the task over to the lab's binary.
+fn lab(shell: &Shell, needs: &[setup::Need], rest: &Rest) -> Result<()> {
+    setup::programs(shell, &[setup::LAB, needs])?;
+    let mut lab = setup::as_root(build(shell)?.join("weir-lab"));
+    Err(lab.args(std::env::args_os().nth(1)).args(&rest.arguments).exec())
+        .context("cannot run the lab")
+}
+
 fn weir(shell: &Shell, arguments: &[OsString]) -> Result<()> {
-    const WITHOUT_ROOT: [&str; 6] = ["check", "help", "--help", "-h", "--version", "-V"];
+    const WITHOUT_ROOT: [&str; 6] = ["check", "generate", "help", "import", "publish", "simulate"];
+    const QUESTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
     let binary = build(shell)?.join("weir");
-    let harmless = arguments.is_empty()
-        || arguments.iter().any(|argument| WITHOUT_ROOT.iter().any(|word| argument == word));
+    // Further on, such a word may be the name of a service.
+    let harmless = arguments.first().is_none_or(|first| WITHOUT_ROOT.iter().any(|it| first == it))
+        || arguments.iter().any(|argument| QUESTIONS.iter().any(|it| argument == it));
     let mut weir = if harmless { Command::new(binary) } else { setup::as_root(binary) };
     Err(weir.args(arguments).exec()).context("cannot run weir")
 }
 
 fn lint(shell: &Shell) -> Result<()> {
+    linker::prepare()?;
     setup::components(shell, &["clippy", "rustfmt"])?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --release --workspace --all-targets -- --deny warnings")
@@ -113,8 +128,8 @@ fn lint(shell: &Shell) -> Result<()> {
 }
 
 fn test(shell: &Shell, filters: &[OsString]) -> Result<()> {
-    setup::programs(shell, setup::LAB)?;
-    setup::programs(shell, setup::TESTS)?;
+    let needs = [setup::LAB, setup::FLEET, setup::BENCH, setup::PACKAGE, setup::TESTS];
+    setup::programs(shell, &needs)?;
     let kernel = setup::old_kernel(shell, &target_folder()?)?;
     if filters.is_empty() {
         lint(shell)?;
@@ -126,4 +141,25 @@ fn test(shell: &Shell, filters: &[OsString]) -> Result<()> {
         "cargo test --locked --release --workspace --no-fail-fast {runner...} -- {filters...}"
     );
     Ok(tests.env("WEIR_TEST_KERNEL", kernel).run()?)
+}
+
+/// It builds everything afresh, which takes too long for `test`.
+fn test_install(shell: &Shell) -> Result<()> {
+    let folder = shell.create_temp_dir()?;
+    let (root, home) = (folder.path(), shell.create_dir(folder.path().join("cargo"))?);
+    // It may name a mirror of the registry.
+    let config = linker::cargo_home().join("config.toml");
+    if config.exists() {
+        shell.copy_file(config, &home)?;
+    }
+    {
+        let (_outside, checkout) = (shell.push_dir(root), workspace());
+        cmd!(shell, "cargo install --locked --git file://{checkout} lb-userspace --root {root}")
+            .env("CARGO_HOME", &home)
+            .run()?;
+    }
+    // The binary must need nothing of its build.
+    shell.remove_path(home)?;
+    shell.set_var("WEIR_TEST_BINARY", root.join("bin/weir"));
+    test(shell, &["install::packages::the_binary_alone_balances".into()])
 }
