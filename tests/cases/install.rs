@@ -1,1 +1,5 @@
-//! Installing.
+//! Installing Weir, and running it as a service.
+
+mod packages;
+pub mod system;
+mod unit;
