@@ -33,10 +33,12 @@ impl Sum {
         }
     }
 
+    /// The remainder by 65,535, with 0xffff for a multiple that is not zero.
     #[inline(always)]
     pub const fn fold(self) -> u16 {
-        let half = ((self.0.wrapping_add(self.0.rotate_left(32))) >> 32) as u32;
-        (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
+        // The product is the fraction of the quotient, a little short. Below 2^47 it is short by
+        // too little to change its top bits, unless it wraps to all ones. Ours stay below 2^44.
+        (self.0.wrapping_mul(u64::MAX / 0xffff) >> 48) as u16
     }
 
     /// The checksum field for data with this sum.
@@ -89,6 +91,18 @@ mod tests {
     fn matches_the_example_of_rfc_1071() {
         let word = u64::from_le_bytes([0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7]);
         assert_eq!(Sum::of_word(word).fold().to_le_bytes(), [0xdd, 0xf2]);
+    }
+
+    #[test]
+    fn folding_equals_adding_the_carries_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..100_000 {
+            let multiple = (random.u64(..1 << 31) >> random.u32(..32)) * 0xffff;
+            for sum in [0, 1, 2, 0xfffe, random.u64(..0xffff)].map(|rest| multiple + rest) {
+                let folded = (0..4).fold(sum, |sum, _| (sum & 0xffff) + (sum >> 16));
+                assert_eq!(u64::from(Sum(sum).fold()), folded, "{sum}");
+            }
+        }
     }
 
     #[test]

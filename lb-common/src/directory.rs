@@ -9,7 +9,7 @@ pub trait Listed: NoUninit + Zeroable {
     fn is_blank(&self) -> bool;
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Zeroable)]
 #[repr(C)]
 pub struct Entry<V> {
     pub key: Address,

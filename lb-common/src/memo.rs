@@ -73,6 +73,12 @@ impl Memo {
         Self { first: self.first + self.lines, lines, lifetime }
     }
 
+    /// Starts to bring the [page](Self::page) of `key` into the cache.
+    #[inline(always)]
+    pub fn prefetch<M: Lines + ?Sized>(self, memory: &M, key: u64) {
+        memory.line(self.first + reduce(key, self.lines)).map(|line| line[0].get());
+    }
+
     /// The place for the note under `key`, which must be a keyed hash.
     #[inline(always)]
     pub fn page<M: Lines + ?Sized>(self, memory: &M, key: u64, now: Tick) -> Option<Page<'_>> {

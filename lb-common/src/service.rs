@@ -10,7 +10,7 @@ use crate::{
     ids::{AddressId, BackendId, ServiceId},
     net::{Address, Family, Port, Protocol, Tuple},
     schedule::Scheduler,
-    word::rounds,
+    word::{opaque, rounds},
 };
 
 /// A run of entries in another map.
@@ -33,6 +33,8 @@ pub struct Vip {
     pub tables: u32,
     /// Its listeners, in order.
     pub listeners: Span,
+    /// A copy of each protocol's first listener, which is most often its only one.
+    pub firsts: [Listener; 2],
 }
 
 impl Vip {
@@ -55,6 +57,10 @@ impl Vip {
         listener: impl Fn(u32) -> Option<&'a Listener>,
     ) -> Option<ServiceId> {
         let point = Listener::point(protocol, port.number());
+        let likely = &self.firsts[opaque(protocol as usize) % 2];
+        if likely.service != ServiceId::NONE && (likely.first..=likely.last).contains(&point) {
+            return Some(likely.service);
+        }
         let Span { mut first, mut count } = self.listeners;
         // A VIP has at most 2^17 listeners.
         for _ in rounds(18) {

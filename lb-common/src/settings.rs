@@ -4,9 +4,10 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
     backend::Mode,
-    directory::Shape,
+    directory::{Entry, Shape},
     flow::Geometry,
     hash::{Secret, Seed},
+    link::Arrival,
 };
 
 /// The source ports of `full-nat`. They lie below those that Linux gives the host's connections.
@@ -68,6 +69,8 @@ pub struct Settings {
     pub secret: Secret,
     pub vips: Shape,
     pub arrivals: Shape,
+    /// Most hosts have no other, which spares them the directory.
+    pub first_arrival: Entry<Arrival>,
     pub flows: Geometry,
     pub previous_flows: Geometry,
 }

@@ -15,7 +15,7 @@ use network_types::{
 
 use crate::{
     frame::{Frame, View},
-    maps::{self, LINKS},
+    maps,
     verdict::{Step, Verdict},
 };
 
@@ -80,8 +80,9 @@ pub struct Exit {
 impl Exit {
     #[inline(always)]
     pub fn new(frame: &Frame, hop: Hop) -> Step<Self> {
-        let link = LINKS.get(hop.link().into()).filter(|link| link.ifindex != 0);
-        let link = link.ok_or(Reason::NoNextHop)?;
+        let link = Some(maps::link(hop.link()))
+            .filter(|link| link.ifindex != 0)
+            .ok_or(Reason::NoNextHop)?;
         Ok(Self { to: hop.mac(), link, tagged: has_vlans(frame) && link.vlan != 0 })
     }
 

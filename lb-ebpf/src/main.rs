@@ -48,7 +48,6 @@ use crate::{
     ethernet::Ethernet,
     frame::{Context, Frame},
     ip::{Ip, V4, V6},
-    packet::Packet,
     verdict::{Step, Verdict},
 };
 
@@ -138,10 +137,9 @@ fn long_way(context: Context, case: &mut Case) -> Step<Verdict> {
 #[inline(always)]
 fn weir_tapped(context: XdpContext) -> u32 {
     let wanted = tap::may_want(&Frame::new(context.ctx));
+    let stage = if wanted { Stage::LongWay } else { Stage::Untapped };
     // SAFETY: nothing is left to drop.
-    unsafe {
-        STAGES.tail_call(&context, if wanted { Stage::LongWay } else { Stage::Untapped } as u32)
-    };
+    unsafe { STAGES.tail_call(&context, stage as u32) };
     refuse::count(Reason::Replaced.into())
 }
 

@@ -41,16 +41,13 @@ arrays! {
     SERVICES: Service,
     SOURCES: u64,
     ARRIVALS: Entry<Arrival>,
-    LINKS: Link,
     // Kept current by the daemon.
-    ADDRESSES: Address,
     BACKENDS: Backend,
     POOLS: Word,
     TABLES: LookupTable,
     MEMBERS: Member,
     WEIGHTS: Weight,
     TURNS: Word,
-    REPLIERS: Repliers,
     // Read by the daemon.
     JOURNALS: Journal,
     // Pinned, and shared with the programs before and after this one.
@@ -60,6 +57,27 @@ arrays! {
     TRAFFIC: Traffic,
     GAUGES: Gauge,
     TOTALS: Totals,
+}
+
+/// Arrays with room for every index. The program reaches them with no lookup and no bounds check.
+macro_rules! globals {
+    ($($name:ident in $section:literal as $get:ident: [$value:ty; $length:expr],)*) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = $section)]
+        static mut $name: MaybeUninit<[$value; $length]> = MaybeUninit::zeroed();
+
+        #[inline(always)]
+        fn $get() -> &'static [$value; $length] {
+            // SAFETY: zeros are a value, and the daemon changes no entry that a packet depends on.
+            unsafe { &*(&raw const $name).cast() }
+        }
+    )*};
+}
+
+globals! {
+    LINKS in ".bss.links" as links: [Link; 1 << 16],
+    ADDRESSES in ".bss.addresses" as addresses: [Address; 1 << 16],
+    REPLIERS in ".bss.repliers" as repliers: [Repliers; Repliers::WORDS as usize],
 }
 
 /// Whether a client may use a service.
@@ -102,7 +120,10 @@ pub fn vip(address: Address, family: Family) -> Option<&'static Vip> {
 /// The link of a frame that is addressed to this host.
 #[inline(always)]
 pub fn arrival(ifindex: u32, vlan: u16, to: Mac) -> Option<LinkId> {
-    let key = Arrival::key(ifindex, vlan, to);
+    let (key, usual) = (Arrival::key(ifindex, vlan, to), &settings().first_arrival);
+    if key == usual.key {
+        return Some(usual.value.link);
+    }
     Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |entry| entry.key == key)?.link)
 }
 
@@ -112,6 +133,11 @@ pub fn service(vip: &Vip, tuple: &Tuple) -> Option<(ServiceId, &'static Service)
     let id = vip.service(tuple.protocol, tuple.ports.destination(), |index| LISTENERS.get(index));
     let id = id.unwrap_or(ServiceId::NONE);
     Some((id, SERVICES.get(id.index(tuple.family))?))
+}
+
+#[inline(always)]
+pub fn link(id: LinkId) -> &'static Link {
+    &links()[usize::from(id.0)]
 }
 
 #[inline(always)]
@@ -128,7 +154,7 @@ pub fn pool(index: u32) -> Pool {
 #[inline(always)]
 pub fn may_reply(source: Address) -> bool {
     let (word, bit) = Repliers::place(source);
-    uses(Features::NAT) && REPLIERS.get(word).is_some_and(|set| set.0 & bit != 0)
+    uses(Features::NAT) && repliers()[word as usize].0 & bit != 0
 }
 
 #[inline(always)]
@@ -159,7 +185,7 @@ impl Peers for Registry {
 
     #[inline(always)]
     fn address(&self, id: AddressId) -> Option<Address> {
-        ADDRESSES.get(id.into()).copied()
+        Some(addresses()[usize::from(id.0)])
     }
 }
 

@@ -3,13 +3,17 @@
 //!
 //! `None` sends the packet the long way, unchanged. That gives the same result, only later.
 
-use core::hint::cold_path;
+use core::{
+    hint::cold_path,
+    ops::ControlFlow::{Break, Continue},
+};
 
 use lb_common::{
     backend::{Backend, Shortcut},
     flow::{Flow, Key, Kind, LEASE, Place, State},
     gauge::Stopwatch,
-    net::{Flags, Protocol, Tuple},
+    memo::Memo,
+    net::{Protocol, Tuple},
     service::Vip,
     settings::Features,
     time::Ticks,
@@ -20,45 +24,55 @@ use crate::{
     ethernet::Ethernet,
     frame::Frame,
     ip::{Ip, TCP, UDP},
-    maps::{self, Registry},
-    modes,
+    maps::{self, Memos, Registry},
+    modes::{self, Chosen},
     packet::Packet,
     verdict::Verdict,
 };
 
+/// A backend in a direct mode, and the hash that spreads a tunnel's flows.
+type Choice = (Chosen<'static>, u64);
+
 /// Parses a packet, and gives each protocol its own copy of `path`, in which its table is a constant.
 #[inline(always)]
-fn by_protocol<I: Ip>(
+fn by_protocol<I: Ip, T>(
     frame: &Frame,
     start: usize,
     ip: I,
-    path: impl Fn(&Packet<I>) -> Option<Verdict>,
-) -> Option<Verdict> {
+    path: impl Fn(Packet<I>) -> Option<T>,
+) -> Option<T> {
     match ip.protocol() {
-        TCP => path(&Packet::plain_as(Protocol::Tcp, frame, start, ip)?),
-        UDP => path(&Packet::plain_as(Protocol::Udp, frame, start, ip)?),
+        TCP => path(Packet::plain_as(Protocol::Tcp, frame, start, ip)?),
+        UDP => path(Packet::plain_as(Protocol::Udp, frame, start, ip)?),
         _ => None,
     }
 }
 
 #[inline(always)]
 pub fn request<I: Ip>(frame: Frame, ethernet: &Ethernet, ip: I, vip: &Vip) -> Option<Verdict> {
-    by_protocol(
+    let outcome = by_protocol(
         &frame,
         ethernet.length,
         ip,
         #[inline(always)]
         |packet| {
             let holds = |kind| !packet.flags.opens() && vip.tracks(kind, packet.protocol);
-            if holds(Kind::Direct) && maps::uses(Features::DIRECT) {
-                direct(frame, packet, vip)
+            Some(if holds(Kind::Direct) {
+                Continue((packet, tracked(&packet, vip)?))
             } else if holds(Kind::Nat) && maps::uses(Features::NAT) {
-                translated(frame, ethernet, packet, vip)
+                Break(translated(frame, ethernet, &packet, vip)?)
             } else {
-                fresh(frame, ethernet, packet, vip)
-            }
+                Continue((packet, fresh(&frame, ethernet, &packet, vip)?))
+            })
         },
-    )
+    );
+    // The direct modes share one copy of their rewrites.
+    Some(match outcome? {
+        Continue((packet, (chosen, entropy))) => {
+            modes::direct(frame, &packet, chosen, entropy).into()
+        }
+        Break(verdict) => verdict,
+    })
 }
 
 #[inline(always)]
@@ -68,17 +82,12 @@ fn locate(tuple: &Tuple, vip: &Vip) -> (Key, Place) {
 }
 
 #[inline(always)]
-fn step(kind: Kind, flags: Flags) -> impl Fn(State) -> Option<State> {
-    move |state| state.after_request(kind, flags, false, Ticks(0))
-}
-
-#[inline(always)]
-fn direct<I: Ip>(frame: Frame, packet: &Packet<I>, vip: &Vip) -> Option<Verdict> {
+fn tracked<I: Ip>(packet: &Packet<I>, vip: &Vip) -> Option<Choice> {
     let (kind, (key, place)) = (Kind::Direct, locate(&packet.tuple(), vip));
-    let flow = maps::flows(kind, packet.protocol).glance(&key, place)?;
-    let backend =
-        settled(kind, packet, &flow, flow.meta.state().is_settled(), step(kind, packet.flags))?;
-    Some(modes::direct(frame, packet, (flow.meta.backend(), backend), place.hash).into())
+    let flow = maps::flows(kind, packet.protocol).glance(&key, place);
+    let flow = flow.filter(|flow| flow.meta.state().is_settled())?;
+    let step = || State::OPEN.after_request(kind, packet.flags, false, Ticks(0));
+    Some(((flow.meta.backend(), proceed(kind, packet, &flow, step)?), place.hash))
 }
 
 #[inline(always)]
@@ -91,9 +100,11 @@ fn translated<I: Ip>(
     let (kind, tuple) = (Kind::Nat, packet.tuple());
     let (key, place) = locate(&tuple, vip);
     let flow = maps::flows(kind, packet.protocol).glance(&key, place)?;
-    let unchanged =
-        flow.meta.state().is_settled() && flow.hop.mac() == ethernet.source() && !is_timing(&flow);
-    let backend = settled(kind, packet, &flow, unchanged, step(kind, packet.flags))?;
+    if !flow.meta.state().is_settled() || flow.hop.mac() != ethernet.source() || is_timing(&flow) {
+        return None;
+    }
+    let step = || State::OPEN.after_request(kind, packet.flags, false, Ticks(0));
+    let backend = proceed(kind, packet, &flow, step)?;
     let sent = flow.translation.apply(&key, backend, &Registry)?;
     Some(modes::translated(frame, packet, (flow.meta.backend(), backend), &tuple, &sent).into())
 }
@@ -101,39 +112,38 @@ fn translated<I: Ip>(
 /// A SYN that surely has no flow, or any packet of a service that tracks none.
 #[inline(always)]
 fn fresh<I: Ip>(
-    frame: Frame,
+    frame: &Frame,
     ethernet: &Ethernet,
     packet: &Packet<I>,
     vip: &Vip,
-) -> Option<Verdict> {
-    let tuple = &packet.tuple();
-    let (_, place) = locate(tuple, vip);
-    let opens = packet.flags.opens();
+) -> Option<Choice> {
+    let (tuple, opens) = (packet.tuple(), packet.flags.opens());
     // The host's own connections and the replies of `full-nat` may also come to a VIP, but open nothing.
     let surely_ours = opens || !(vip.passes || maps::may_reply(tuple.source));
-    if !maps::uses(Features::DIRECT)
-        || maps::uses(Features::CARRYING)
-        || !surely_ours
-        || vip.tracks(Kind::Nat, packet.protocol)
-    {
+    if maps::uses(Features::CARRYING) || !surely_ours || vip.tracks(Kind::Nat, packet.protocol) {
         return None;
     }
-    if vip.tracks(Kind::Direct, packet.protocol)
-        && maps::flows(Kind::Direct, packet.protocol).may_hold(place)
-    {
+    let ((_, place), table) = (locate(&tuple, vip), maps::flows(Kind::Direct, packet.protocol));
+    if opens {
+        // These two and the lookup table each miss the cache, and so do it together.
+        table.prefetch_tags(place);
+        Memo::HANDSHAKES.prefetch(&Memos, place.hash);
+    }
+    let (id, service) = maps::service(vip, &tuple).filter(|(_, service)| service.plain)?;
+    let chosen = schedule::by_table(id, I::FAMILY, schedule::hash(service, &tuple))?;
+    ethernet.sender(frame)?;
+    if !opens {
+        return Some((chosen, place.hash));
+    }
+    if vip.tracks(Kind::Direct, packet.protocol) && table.may_hold(place) {
         return None;
     }
-    ethernet.sender(&frame)?;
-    let (id, service) = maps::service(vip, tuple).filter(|(_, service)| service.plain)?;
-    let by_table = #[inline(always)]
-    || schedule::by_table(id, I::FAMILY, schedule::hash(service, tuple));
-    let backend = if opens {
-        direct::syn((id, service), place, packet.segment(&frame).sequence, maps::now(), by_table)
-    } else {
-        by_table()
-    }
-    .ok()?;
-    Some(modes::direct(frame, packet, (backend, maps::backend(backend)?), place.hash).into())
+    let sequence = packet.segment(frame).sequence;
+    let backend = direct::syn((id, service), place, sequence, maps::now(), || Ok(chosen.0)).ok()?;
+    Some((
+        if backend == chosen.0 { chosen } else { (backend, maps::backend(backend)?) },
+        place.hash,
+    ))
 }
 
 #[inline(always)]
@@ -144,51 +154,42 @@ pub fn reply<I: Ip>(frame: Frame, ethernet: &Ethernet, ip: I) -> Option<Verdict>
         ip,
         #[inline(always)]
         |packet| {
-            let tuple = packet.tuple();
-            let (key, flow) = maps::flows(Kind::Nat, packet.protocol)
-                .glance_sent(&tuple.reversed(), &Registry)?;
-            let step = |state: State| Some(state.after_reply(packet.flags, Ticks(0)));
-            settled(
-                Kind::Nat,
-                packet,
-                &flow,
-                flow.meta.state().is_active() && !is_timing(&flow),
-                step,
-            )?;
+            let (table, tuple) = (maps::flows(Kind::Nat, packet.protocol), packet.tuple());
+            let (key, flow) = table.glance_sent(&tuple.reversed(), &Registry)?;
+            if !flow.meta.state().is_active() || is_timing(&flow) {
+                return None;
+            }
+            proceed(Kind::Nat, &packet, &flow, || {
+                Some(State::OPEN.after_reply(packet.flags, Ticks(0)))
+            })?;
             let answer = key.request(&Registry)?.reversed();
-            Some(modes::reply(frame, packet, flow.hop, &tuple, &answer).into())
+            Some(modes::reply(frame, &packet, flow.hop, &tuple, &answer).into())
         },
     )
 }
 
 #[inline(always)]
 fn is_timing(flow: &Flow) -> bool {
-    maps::uses(Features::GAUGES) && Stopwatch(flow.translation.mark()) != Stopwatch::STOPPED
+    Stopwatch(flow.translation.mark()) != Stopwatch::STOPPED && maps::uses(Features::GAUGES)
 }
 
 /// The flow's backend, if the packet leaves the flow as it is, or takes an open one a `step` on.
 #[inline(always)]
-fn settled<I: Ip>(
+fn proceed<I: Ip>(
     kind: Kind,
     packet: &Packet<I>,
     flow: &Flow,
-    eligible: bool,
-    step: impl Fn(State) -> Option<State>,
+    step: impl Fn() -> Option<State>,
 ) -> Option<&'static Backend> {
-    let backend = maps::backend(flow.meta.backend()).filter(|_| eligible)?;
-    if backend.shortcut == Shortcut::Never {
-        return None;
-    }
     let now = maps::now();
-    if !(packet.flags.is_ordinary() && now.within(LEASE, flow.meta.used())) {
-        cold_path();
-        if backend.shortcut != Shortcut::Always
-            || flow.meta.state() != State::OPEN
-            || !now.within(backend.idle, flow.meta.used())
-        {
-            return None;
-        }
-        maps::flows(kind, packet.protocol).renew(flow, step(State::OPEN)?, now)?;
+    if packet.flags.is_ordinary() && now.within(LEASE, flow.meta.used()) {
+        return maps::backend(flow.meta.backend()).filter(|it| it.shortcut != Shortcut::Never);
     }
+    cold_path();
+    let backend = maps::backend(flow.meta.backend())?;
+    let may_step = backend.shortcut == Shortcut::Always
+        && flow.meta.state() == State::OPEN
+        && now.within(backend.idle, flow.meta.used());
+    maps::flows(kind, packet.protocol).renew(flow, step().filter(|_| may_step)?, now)?;
     Some(backend)
 }

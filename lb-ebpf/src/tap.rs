@@ -21,7 +21,7 @@ use crate::{
     ethernet::Ethernet,
     frame::{Context, Frame},
     ip::{Ip, V4, V6},
-    maps::{self, LINKS},
+    maps,
     subprogram::{Scalar, subprogram},
     verdict::Verdict,
 };
@@ -120,7 +120,7 @@ subprogram! {
         }
 
         let hop = if is_reply { case.flow.hop } else { backend.hop };
-        let exit = opaque(LINKS.get(hop.link().into())?.ifindex as usize) as u32;
+        let exit = opaque(maps::link(hop.link()).ifindex as usize) as u32;
         let ifindex = if action == XDP_REDIRECT { exit } else { frame.ifindex() };
         let first = opaque(report.before.kept as usize) % Tap::ROOM;
         report.after = Look::default();

@@ -154,6 +154,12 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
         self.confirm(slot, key, place, self.kind == Kind::Nat)
     }
 
+    /// Starts to bring the tags that [`Self::may_hold`] needs into the cache.
+    #[inline(always)]
+    pub fn prefetch_tags(&self, place: Place) {
+        self.tags(self.home(place)).map(|tags| tags[0].get());
+    }
+
     /// False if the table surely lacks the key. It reads only the tags, which stay in cache.
     #[inline(always)]
     pub fn may_hold(&self, place: Place) -> bool {

@@ -5,7 +5,7 @@ use lb_common::{
     backend::Takes,
     counters::Reason,
     hash::mix,
-    ids::{BackendId, ServiceId},
+    ids::ServiceId,
     net::{Family, Tuple},
     schedule::{self, Field, Load},
     service::{Pool, Roll, Service, slot_of},
@@ -18,6 +18,7 @@ use super::{access, affinity};
 use crate::{
     case::Case,
     maps::{self, GAUGES, MEMBERS, TABLES, TURNS, WEIGHTS},
+    modes::Chosen,
     subprogram::subprogram,
     verdict::Step,
 };
@@ -54,7 +55,7 @@ subprogram! {
 fn by_rehashing(service: &Service, case: &mut Case) -> Step {
     let mut hash = hash(service, &case.tuple);
     for _ in rounds(TRIES) {
-        if let Ok(backend) = by_table(case.service, case.tuple.family, hash) {
+        if let Some((backend, _)) = by_table(case.service, case.tuple.family, hash) {
             case.backend = backend;
             return Ok(());
         }
@@ -65,11 +66,9 @@ fn by_rehashing(service: &Service, case: &mut Case) -> Step {
 
 /// The backend that the service's table gives for this hash, if it takes new flows.
 #[inline(always)]
-pub fn by_table(service: ServiceId, family: Family, hash: u64) -> Step<BackendId> {
+pub fn by_table(service: ServiceId, family: Family, hash: u64) -> Option<Chosen<'static>> {
     let pool = maps::pool(service.index(family));
-    let id =
-        owner(pool, slot_of(hash)).and_then(|position| member(pool, position, service, Takes::New));
-    Ok(id.ok_or(Reason::NoBackend)?)
+    member(pool, owner(pool, slot_of(hash))?, service, Takes::New)
 }
 
 #[inline(always)]
@@ -83,11 +82,11 @@ fn owner(pool: Pool, slot: usize) -> Option<u32> {
 }
 
 #[inline(always)]
-fn member(pool: Pool, position: u32, service: ServiceId, takes: Takes) -> Option<BackendId> {
+fn member(pool: Pool, position: u32, service: ServiceId, takes: Takes) -> Option<Chosen<'static>> {
     let id = MEMBERS.get(pool.members() + position)?.backend;
     // A CPU that stalled here for long enough may have read a table that has since been reused.
     let backend = maps::backend(id)?;
-    (backend.service == service && backend.takes >= takes).then_some(id)
+    (backend.service == service && backend.takes >= takes).then_some((id, backend))
 }
 
 subprogram! {
@@ -99,7 +98,7 @@ subprogram! {
         let luck = mix(unsafe { bpf_get_prandom_u32() }.into());
         let position = schedule::choose(service.scheduler, &Live { index, pool, roll, now: case.now }, hash(service, &case.tuple), luck)?;
         // A backend that has gone out during the choice is better than none.
-        case.backend = member(pool, position, case.service, Takes::Existing)?;
+        case.backend = member(pool, position, case.service, Takes::Existing)?.0;
         Some(())
     }
 }

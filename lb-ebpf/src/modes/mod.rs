@@ -26,7 +26,7 @@ use crate::{
     verdict::{Step, Verdict},
 };
 
-type Chosen<'a> = (BackendId, &'a Backend);
+pub type Chosen<'a> = (BackendId, &'a Backend);
 
 /// Sends a packet where the long way decided.
 #[inline(always)]
@@ -72,12 +72,20 @@ pub fn direct<I: Ip>(
     entropy: u64,
 ) -> Step<Verdict> {
     let exit = Exit::new(&frame, backend.hop)?;
-    let verdict = if !maps::uses(Features::TUNNELS) || backend.mode == Mode::Dsr {
+    let is = |mode| backend.mode == mode && maps::uses(Features::mode(mode));
+    let wrap = #[inline(always)]
+    |mode| match backend.family {
+        Family::V4 => tunnel::send::<I, V4>(frame, packet, (mode, backend), exit, entropy as u16),
+        Family::V6 => tunnel::send::<I, V6>(frame, packet, (mode, backend), exit, entropy as u16),
+    };
+    let verdict = if backend.mode == Mode::Dsr {
         dsr::send(frame, packet, backend, exit)
-    } else if backend.family == Family::V4 {
-        tunnel::send::<I, V4>(frame, packet, backend, exit, entropy as u16)
+    } else if is(Mode::Ipip) {
+        wrap(Mode::Ipip)
+    } else if is(Mode::Gue) {
+        wrap(Mode::Gue)
     } else {
-        tunnel::send::<I, V6>(frame, packet, backend, exit, entropy as u16)
+        Err(Reason::NoBackend.into())
     }?;
     count(id, packet.length);
     Ok(verdict)

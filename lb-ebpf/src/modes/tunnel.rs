@@ -4,7 +4,6 @@ use lb_common::{
     backend::{Backend, Mode},
     checksum::Sum,
     counters::Reason,
-    settings::Features,
 };
 
 use super::gue;
@@ -12,7 +11,6 @@ use crate::{
     ethernet::Exit,
     frame::Frame,
     ip::{Fresh, Ip, UDP},
-    maps,
     packet::Packet,
     verdict::{Step, Verdict},
 };
@@ -21,11 +19,11 @@ use crate::{
 pub fn send<Inner: Ip, Outer: Ip>(
     mut frame: Frame,
     packet: &Packet<Inner>,
-    backend: &Backend,
+    (mode, backend): (Mode, &Backend),
     exit: Exit,
     entropy: u16,
 ) -> Step<Verdict> {
-    let in_udp = maps::uses(Features::mode(Mode::Gue)) && backend.mode == Mode::Gue;
+    let in_udp = mode == Mode::Gue;
     let between = if in_udp { gue::LENGTH } else { 0 };
     super::check_size(packet, usize::from(backend.mtu).wrapping_sub(Outer::LENGTH + between))?;
     super::check_ttl(packet)?;

@@ -5,6 +5,7 @@ mod clock;
 mod diverter;
 mod events;
 mod flows;
+mod global;
 mod host;
 mod layout;
 mod mapped;
@@ -94,7 +95,7 @@ impl Kernel {
     pub fn apply(&mut self, plan: &Plan) -> Result<()> {
         if self.steer(plan, |running| {
             running.blueprint == plan.blueprint && running.extras == plan.extras
-        }) {
+        })? {
             return Ok(());
         }
         self.replace(plan, &self.store.layout.clone())?;
@@ -114,15 +115,15 @@ impl Kernel {
     }
 
     /// Updates the running program's backends, if it has room for them and `suits`.
-    fn steer(&mut self, plan: &Plan, suits: impl Fn(&Running) -> bool) -> bool {
+    fn steer(&mut self, plan: &Plan, suits: impl Fn(&Running) -> bool) -> Result<bool> {
         let running =
             self.running.as_mut().filter(|running| suits(running) && running.steering.fits(plan));
-        running.map(|running| running.steering.update(plan, None)).is_some()
+        Ok(running.map(|running| running.steering.update(plan, None)).transpose()?.is_some())
     }
 
     /// When a plan for the same config could not be applied, applies at least its backends' health.
     pub fn salvage(&mut self, plan: &Plan) -> bool {
-        self.steer(plan, |_| true)
+        self.steer(plan, |_| true).unwrap_or(false)
     }
 
     fn replace(&mut self, plan: &Plan, from: &Layout) -> Result<()> {
@@ -152,7 +153,7 @@ impl Kernel {
             self.check_room(plan, program.now()?)?;
         }
         let mut steering = Steering::new(&mut program.object, room)?;
-        steering.update(plan, self.running.as_ref().map(|running| &running.steering));
+        steering.update(plan, self.running.as_ref().map(|running| &running.steering))?;
         self.keep_ports(blueprint.features)?;
         offload::keep_tags(blueprint, &self.pins)?;
 

@@ -10,7 +10,6 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use lb_common::{
-    backend::Repliers,
     directory::{Entry, Listed, Shape},
     hash::mix,
     service::Subject,
@@ -22,7 +21,8 @@ use nix::time::{ClockId, clock_getres};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Clock, Shared, events::Events, mapped::Mapped, pins::Pins, steering::Room, store::Store, tap,
+    Clock, Shared, events::Events, global::Global, mapped::Mapped, pins::Pins, steering::Room,
+    store::Store, tap,
 };
 use crate::plan::Plan;
 
@@ -65,6 +65,7 @@ impl Program {
             secret: layout.secret,
             vips: vip_shape,
             arrivals: arrival_shape,
+            first_arrival: blueprint.arrivals.first().copied().unwrap_or_default(),
             flows: layout.flows.geometry(),
             previous_flows: layout.previous_flows.map(|old| old.geometry()).unwrap_or_default(),
         };
@@ -75,13 +76,11 @@ impl Program {
             contents("SERVICES", &blueprint.services),
             contents("SOURCES", &sources),
             contents("ARRIVALS", &arrivals),
-            contents("LINKS", &blueprint.links),
         ];
         let sizes = [
             ("DIVERSIONS", 1),
             ("JOURNALS", if extras.journal { store.cpus } else { 1 }),
             ("ACCESS", blueprint.access.len()),
-            ("REPLIERS", Repliers::WORDS as usize),
         ];
 
         let sizes = sizes
@@ -115,6 +114,7 @@ impl Program {
         for (name, _, bytes) in fixed {
             Mapped::take(&mut object, name)?.write_bytes(0, bytes);
         }
+        Global::<_, { 1 << 16 }>::take(&mut object, ".bss.links")?.write(&blueprint.links)?;
         let mut access =
             LpmTrie::<_, [u32; 5], u8>::try_from(object.map_mut("ACCESS").context("ACCESS")?)?;
         for &(bits, subject, allowed) in &blueprint.access {

@@ -8,10 +8,11 @@ use anyhow::Result;
 use lb_common::{
     backend::{Backend, Repliers, Takes},
     flow::Kind,
+    net::Address,
     service::{self, Roll, Weight},
 };
 
-use super::{mapped::Mapped, tables::Tables};
+use super::{global::Global, mapped::Mapped, tables::Tables};
 use crate::plan::{Plan, Pool};
 
 /// This many pools have their tables built at once, before any of them lets go of its old one.
@@ -19,7 +20,6 @@ const BATCH: usize = 16;
 
 /// The sizes of these maps. They leave room to grow, since a larger map takes a new program.
 pub struct Room {
-    addresses: usize,
     backends: usize,
     tables: usize,
     /// For each pool, where its two lists of members start, and how long each may be.
@@ -36,7 +36,6 @@ impl Room {
         });
         let distinct = plan.pools.iter().map(|pool| &pool.recipe).collect::<HashSet<_>>().len();
         Self {
-            addresses: plan.addresses.len() + 256,
             backends: backends as usize,
             // Pools that share a table today may differ in health tomorrow.
             tables: (2 * distinct + 64).min(plan.pools.len()) + BATCH,
@@ -44,10 +43,9 @@ impl Room {
         }
     }
 
-    pub fn sizes(&self) -> [(&'static str, usize); 7] {
+    pub fn sizes(&self) -> [(&'static str, usize); 6] {
         let members = self.lists.last().map_or(0, |(first, length)| first + 2 * length);
         [
-            ("ADDRESSES", self.addresses),
             ("BACKENDS", self.backends),
             ("POOLS", self.lists.len()),
             ("TABLES", self.tables),
@@ -60,9 +58,9 @@ impl Room {
 
 pub struct Steering {
     room: Room,
-    addresses: Mapped,
+    addresses: Global<Address, { 1 << 16 }>,
     backends: Mapped,
-    repliers: Mapped,
+    repliers: Global<u64, { Repliers::WORDS as usize }>,
     pools: Mapped,
     members: Mapped,
     weights: Mapped,
@@ -74,11 +72,13 @@ pub struct Steering {
 
 impl Steering {
     pub fn new(object: &mut aya::Ebpf, room: Room) -> Result<Self> {
+        let (addresses, repliers) =
+            (Global::take(object, ".bss.addresses")?, Global::take(object, ".bss.repliers")?);
         let mut take = |name| Mapped::take(object, name);
         Ok(Self {
-            addresses: take("ADDRESSES")?,
+            addresses,
             backends: take("BACKENDS")?,
-            repliers: take("REPLIERS")?,
+            repliers,
             pools: take("POOLS")?,
             members: take("MEMBERS")?,
             weights: take("WEIGHTS")?,
@@ -96,8 +96,7 @@ impl Steering {
             .filter_map(|(new, _)| new.recipe.as_ref())
             .filter(|new| !self.tables.has(new))
             .collect();
-        plan.addresses.len() <= room.addresses
-            && plan.backends.len() <= room.backends
+        plan.backends.len() <= room.backends
             && plan.pools.len() == room.lists.len()
             && plan
                 .pools
@@ -108,9 +107,9 @@ impl Steering {
     }
 
     /// Writes the difference. Tables that `predecessor` has are copied rather than built.
-    pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) {
-        self.addresses.write(0, &plan.addresses);
-        self.write_repliers(plan);
+    pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) -> Result<()> {
+        self.addresses.write(&plan.addresses)?;
+        self.write_repliers(plan)?;
         self.written_backends
             .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
 
@@ -138,15 +137,16 @@ impl Steering {
         for id in 0..self.written_backends.len() {
             self.write_backend(id, plan.backends.get(id).copied().unwrap_or_default());
         }
+        Ok(())
     }
 
-    fn write_repliers(&self, plan: &Plan) {
+    fn write_repliers(&mut self, plan: &Plan) -> Result<()> {
         let mut set = vec![0_u64; Repliers::WORDS as usize];
         for backend in plan.backends.iter().filter(|backend| backend.mode.kind() == Kind::Nat) {
             let (word, bit) = Repliers::place(backend.address);
             set[word as usize] |= bit;
         }
-        self.repliers.write(0, &set);
+        self.repliers.write(&set)
     }
 
     /// Leaves alone the words that did not change, such as an MTU that the data plane has lowered.

@@ -157,7 +157,15 @@ impl Blueprint {
         {
             let first = self.listeners.len() as u32;
             self.listeners.extend(listeners.remove(address).unwrap_or_default());
+            let first_of = |protocol| {
+                let ports = Listener::point(protocol, 0)..=Listener::point(protocol, u16::MAX);
+                self.listeners[first as usize..]
+                    .iter()
+                    .find(|it| ports.contains(&it.first))
+                    .copied()
+            };
             let mut vip = Vip {
+                firsts: Protocol::ALL.map(|protocol| first_of(protocol).unwrap_or_default()),
                 id: record.id,
                 families: Family::of(*address).bit(),
                 passes: !record.is_vip || topology.own_addresses.contains(address),
