@@ -7,6 +7,7 @@
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch, core_intrinsics))]
 #![cfg_attr(target_arch = "bpf", expect(internal_features, reason = "BPF has no other atomics"))]
 
+pub mod array;
 pub mod backend;
 pub mod checksum;
 pub mod counters;

@@ -3,6 +3,7 @@
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
+    array::Lengths,
     backend::Mode,
     directory::{Entry, Shape},
     flow::Geometry,
@@ -67,6 +68,7 @@ pub struct Settings {
     pub tick_scale: u64,
     pub seed: Seed,
     pub secret: Secret,
+    pub lengths: Lengths,
     pub vips: Shape,
     pub arrivals: Shape,
     /// Most hosts have no other, which spares them the directory.

@@ -11,10 +11,10 @@ use lb_common::{
 };
 
 use crate::{
+    arrays,
     frame::Frame,
     headers::bounded,
     ip::Ip,
-    maps::SERVICES,
     packet::{Form, Packet},
 };
 
@@ -95,7 +95,7 @@ impl Case {
 
     #[inline(always)]
     pub fn service(&self) -> Option<&'static Service> {
-        SERVICES.get(self.service.index(self.tuple.family))
+        arrays::service(self.service.index(self.tuple.family))
     }
 
     #[inline(always)]

@@ -80,9 +80,8 @@ pub struct Exit {
 impl Exit {
     #[inline(always)]
     pub fn new(frame: &Frame, hop: Hop) -> Step<Self> {
-        let link = Some(maps::link(hop.link()))
-            .filter(|link| link.ifindex != 0)
-            .ok_or(Reason::NoNextHop)?;
+        let link =
+            maps::link(hop.link()).filter(|link| link.ifindex != 0).ok_or(Reason::NoNextHop)?;
         Ok(Self { to: hop.mac(), link, tagged: has_vlans(frame) && link.vlan != 0 })
     }
 

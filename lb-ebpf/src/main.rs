@@ -10,6 +10,7 @@
 #![feature(asm_experimental_arch, stmt_expr_attributes)]
 
 mod answer;
+mod arrays;
 mod case;
 mod decide;
 mod dissect;

@@ -13,7 +13,6 @@ use aya_ebpf::{
 use lb_common::{
     backend::{Backend, Repliers},
     counters::{Pressure, Totals, Traffic},
-    directory::Entry,
     flow::{Kind, Peers, Table},
     gauge::Gauge,
     ids::{AddressId, BackendId, LinkId, ServiceId},
@@ -21,33 +20,24 @@ use lb_common::{
     link::{Arrival, Link, Mac},
     memo::{Memo, Page},
     net::{Address, Family, Protocol, Tuple},
-    service::{Listener, LookupTable, Member, Pool, Service, Subject, Vip, Weight},
+    service::{LookupTable, Pool, Service, Subject, Vip},
     settings::{Features, Settings},
     time::Tick,
-    word::{Line, Lines, Word},
+    word::{Line, Lines},
 };
 
-macro_rules! arrays {
+use crate::arrays;
+
+macro_rules! maps {
     ($($name:ident: $value:ty,)*) => {$(
         #[map]
         pub static $name: Array<$value> = Array::with_max_entries(1, BPF_F_MMAPABLE);
     )*};
 }
 
-arrays! {
-    // Fixed for the life of the program.
-    VIPS: Entry<Vip>,
-    LISTENERS: Listener,
-    SERVICES: Service,
-    SOURCES: u64,
-    ARRIVALS: Entry<Arrival>,
-    // Kept current by the daemon.
-    BACKENDS: Backend,
-    POOLS: Word,
+maps! {
+    // Kept current by the daemon. They may be larger than a global can be.
     TABLES: LookupTable,
-    MEMBERS: Member,
-    WEIGHTS: Weight,
-    TURNS: Word,
     // Read by the daemon.
     JOURNALS: Journal,
     // Pinned, and shared with the programs before and after this one.
@@ -57,27 +47,6 @@ arrays! {
     TRAFFIC: Traffic,
     GAUGES: Gauge,
     TOTALS: Totals,
-}
-
-/// Arrays with room for every index. The program reaches them with no lookup and no bounds check.
-macro_rules! globals {
-    ($($name:ident in $section:literal as $get:ident: [$value:ty; $length:expr],)*) => {$(
-        #[unsafe(no_mangle)]
-        #[unsafe(link_section = $section)]
-        static mut $name: MaybeUninit<[$value; $length]> = MaybeUninit::zeroed();
-
-        #[inline(always)]
-        fn $get() -> &'static [$value; $length] {
-            // SAFETY: zeros are a value, and the daemon changes no entry that a packet depends on.
-            unsafe { &*(&raw const $name).cast() }
-        }
-    )*};
-}
-
-globals! {
-    LINKS in ".bss.links" as links: [Link; 1 << 16],
-    ADDRESSES in ".bss.addresses" as addresses: [Address; 1 << 16],
-    REPLIERS in ".bss.repliers" as repliers: [Repliers; Repliers::WORDS as usize],
 }
 
 /// Whether a client may use a service.
@@ -114,7 +83,7 @@ pub fn cpu() -> u32 {
 
 #[inline(always)]
 pub fn vip(address: Address, family: Family) -> Option<&'static Vip> {
-    settings().vips.find(address, |index| VIPS.get(index), |entry| entry.is(address, family))
+    settings().vips.find(address, arrays::vip, |entry| entry.is(address, family))
 }
 
 /// The link of a frame that is addressed to this host.
@@ -124,37 +93,37 @@ pub fn arrival(ifindex: u32, vlan: u16, to: Mac) -> Option<LinkId> {
     if key == usual.key {
         return Some(usual.value.link);
     }
-    Some(settings().arrivals.find(key, |index| ARRIVALS.get(index), |entry| entry.key == key)?.link)
+    Some(settings().arrivals.find(key, arrays::arrival, |entry| entry.key == key)?.link)
 }
 
 /// The service that listens on a port of a VIP. The record of no service is all zeros.
 #[inline(always)]
 pub fn service(vip: &Vip, tuple: &Tuple) -> Option<(ServiceId, &'static Service)> {
-    let id = vip.service(tuple.protocol, tuple.ports.destination(), |index| LISTENERS.get(index));
+    let id = vip.service(tuple.protocol, tuple.ports.destination(), arrays::listener);
     let id = id.unwrap_or(ServiceId::NONE);
-    Some((id, SERVICES.get(id.index(tuple.family))?))
+    Some((id, arrays::service(id.index(tuple.family))?))
 }
 
 #[inline(always)]
-pub fn link(id: LinkId) -> &'static Link {
-    &links()[usize::from(id.0)]
+pub fn link(id: LinkId) -> Option<&'static Link> {
+    arrays::link(id.into())
 }
 
 #[inline(always)]
 pub fn backend(id: BackendId) -> Option<&'static Backend> {
-    BACKENDS.get(id.0)
+    arrays::backend(id.0)
 }
 
 #[inline(always)]
 pub fn pool(index: u32) -> Pool {
-    POOLS.get(index).map_or(Pool::EMPTY, |word| Pool(word.get()))
+    arrays::pool(index).map_or(Pool::EMPTY, |word| Pool(word.get()))
 }
 
 /// Whether a packet from this address may be a NAT backend's reply.
 #[inline(always)]
 pub fn may_reply(source: Address) -> bool {
     let (word, bit) = Repliers::place(source);
-    uses(Features::NAT) && repliers()[word as usize].0 & bit != 0
+    uses(Features::NAT) && arrays::repliers(word).is_some_and(|set| set.0 & bit != 0)
 }
 
 #[inline(always)]
@@ -185,7 +154,7 @@ impl Peers for Registry {
 
     #[inline(always)]
     fn address(&self, id: AddressId) -> Option<Address> {
-        Some(addresses()[usize::from(id.0)])
+        arrays::address(id.into()).copied()
     }
 }
 

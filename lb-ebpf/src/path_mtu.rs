@@ -6,11 +6,12 @@
 use lb_common::net::{Ports, Tuple};
 
 use crate::{
+    arrays,
     case::Case,
     frame::Frame,
     headers::Headers,
     ip::{Ip, UDP, V4, V6},
-    maps::{self, BACKENDS},
+    maps,
     modes::gue,
     packet,
     verdict::{Step, Verdict},
@@ -49,7 +50,7 @@ fn request<I: Ip>(frame: &Frame, at: usize) -> Option<Tuple> {
 #[inline(always)]
 pub fn learn(decision: Step, case: &Case) -> Verdict {
     if decision.is_ok()
-        && let Some(backend) = BACKENDS.get_ptr_mut(case.backend.0)
+        && let Some(backend) = arrays::places::backend(case.backend.0)
     {
         // SAFETY: the map's values outlive the program, and readers take either MTU.
         let backend = unsafe { &mut *backend };

@@ -120,7 +120,7 @@ subprogram! {
         }
 
         let hop = if is_reply { case.flow.hop } else { backend.hop };
-        let exit = opaque(maps::link(hop.link()).ifindex as usize) as u32;
+        let exit = opaque(maps::link(hop.link())?.ifindex as usize) as u32;
         let ifindex = if action == XDP_REDIRECT { exit } else { frame.ifindex() };
         let first = opaque(report.before.kept as usize) % Tap::ROOM;
         report.after = Look::default();

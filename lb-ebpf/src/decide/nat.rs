@@ -13,9 +13,10 @@ use lb_common::{
 
 use super::{carry, host, schedule, track, watch};
 use crate::{
+    arrays,
     case::Case,
     frame::Context,
-    maps::{self, Registry, SOURCES},
+    maps::{self, Registry},
     subprogram::subprogram,
     verdict::Step,
 };
@@ -57,7 +58,7 @@ subprogram! {
             Mode::Nat => Translation::new(AddressId::NONE, port),
             _ if service.sources.count == 0 => Translation::new(backend.source_id, port),
             _ => {
-                let source = SOURCES.get(service.sources.first + reduce(luck << 32, service.sources.count))?;
+                let source = arrays::source(service.sources.first + reduce(luck << 32, service.sources.count))?;
                 Translation::new(AddressId(*source as u16), port)
             }
         };

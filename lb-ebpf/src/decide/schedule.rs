@@ -16,8 +16,9 @@ use lb_common::{
 
 use super::{access, affinity};
 use crate::{
+    arrays,
     case::Case,
-    maps::{self, GAUGES, MEMBERS, TABLES, TURNS, WEIGHTS},
+    maps::{self, GAUGES, TABLES},
     modes::Chosen,
     subprogram::subprogram,
     verdict::Step,
@@ -83,7 +84,7 @@ fn owner(pool: Pool, slot: usize) -> Option<u32> {
 
 #[inline(always)]
 fn member(pool: Pool, position: u32, service: ServiceId, takes: Takes) -> Option<Chosen<'static>> {
-    let id = MEMBERS.get(pool.members() + position)?.backend;
+    let id = arrays::member(pool.members() + position)?.backend;
     // A CPU that stalled here for long enough may have read a table that has since been reused.
     let backend = maps::backend(id)?;
     (backend.service == service && backend.takes >= takes).then_some((id, backend))
@@ -93,7 +94,7 @@ subprogram! {
     weir_by_rule: fn by_rule(; case: &mut Case) -> Option<()> {
         let (service, index) = (case.service()?, case.service.index(case.tuple.family));
         let pool = maps::pool(index);
-        let roll: Roll = bytemuck::cast(*MEMBERS.get(pool.members().wrapping_sub(1))?);
+        let roll: Roll = bytemuck::cast(*arrays::member(pool.members().wrapping_sub(1))?);
         // SAFETY: the helper has no preconditions.
         let luck = mix(unsafe { bpf_get_prandom_u32() }.into());
         let position = schedule::choose(service.scheduler, &Live { index, pool, roll, now: case.now }, hash(service, &case.tuple), luck)?;
@@ -124,18 +125,18 @@ impl Field for Live {
 
     #[inline(always)]
     fn next_turn(&self) -> Option<usize> {
-        Some(TURNS.get(self.index)?.add(1).checked_rem(self.roll.slots.into())? as usize)
+        Some(arrays::turns(self.index)?.add(1).checked_rem(self.roll.slots.into())? as usize)
     }
 
     #[inline(always)]
     fn weight_through(&self, position: u32) -> Option<u64> {
-        Some(WEIGHTS.get(self.pool.members() + position)?.through())
+        Some(arrays::weight(self.pool.members() + position)?.through())
     }
 
     #[inline(always)]
     fn load(&self, position: u32) -> Option<Load> {
         let at = self.pool.members() + position;
-        let (member, weight) = (MEMBERS.get(at)?, WEIGHTS.get(at)?.own());
+        let (member, weight) = (arrays::member(at)?, arrays::weight(at)?.own());
         Some(GAUGES.get(member.backend.0)?.load(weight, member.max_connections, self.now))
     }
 }

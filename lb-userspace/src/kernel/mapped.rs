@@ -35,7 +35,15 @@ impl Mapped {
 
     /// Makes an array of `count` zeroed `T`s.
     pub fn create<T>(count: u32) -> Result<Self> {
-        let size = size_of::<T>() as u32;
+        Self::of(size_of::<T>() as u32, count)
+    }
+
+    /// Makes an array with one entry of this many bytes.
+    pub fn whole(size: u32) -> Result<Self> {
+        Self::of(size, 1)
+    }
+
+    fn of(size: u32, count: u32) -> Result<Self> {
         let definition = aya_obj::Map::new_from_params(
             BPF_MAP_TYPE_ARRAY as u32,
             4,

@@ -1,11 +1,11 @@
 //! Everything that touches BPF: the program, its maps, and the pins that outlive the daemon.
 
+mod arrays;
 mod attach;
 mod clock;
 mod diverter;
 mod events;
 mod flows;
-mod global;
 mod host;
 mod layout;
 mod mapped;
@@ -95,7 +95,7 @@ impl Kernel {
     pub fn apply(&mut self, plan: &Plan) -> Result<()> {
         if self.steer(plan, |running| {
             running.blueprint == plan.blueprint && running.extras == plan.extras
-        })? {
+        }) {
             return Ok(());
         }
         self.replace(plan, &self.store.layout.clone())?;
@@ -115,15 +115,15 @@ impl Kernel {
     }
 
     /// Updates the running program's backends, if it has room for them and `suits`.
-    fn steer(&mut self, plan: &Plan, suits: impl Fn(&Running) -> bool) -> Result<bool> {
+    fn steer(&mut self, plan: &Plan, suits: impl Fn(&Running) -> bool) -> bool {
         let running =
             self.running.as_mut().filter(|running| suits(running) && running.steering.fits(plan));
-        Ok(running.map(|running| running.steering.update(plan, None)).transpose()?.is_some())
+        running.map(|running| running.steering.update(plan, None)).is_some()
     }
 
     /// When a plan for the same config could not be applied, applies at least its backends' health.
     pub fn salvage(&mut self, plan: &Plan) -> bool {
-        self.steer(plan, |_| true).unwrap_or(false)
+        self.steer(plan, |_| true)
     }
 
     fn replace(&mut self, plan: &Plan, from: &Layout) -> Result<()> {
@@ -152,8 +152,8 @@ impl Kernel {
         if store.layout.flows != self.store.layout.flows {
             self.check_room(plan, program.now()?)?;
         }
-        let mut steering = Steering::new(&mut program.object, room)?;
-        steering.update(plan, self.running.as_ref().map(|running| &running.steering))?;
+        let mut steering = Steering::new(&mut program, room)?;
+        steering.update(plan, self.running.as_ref().map(|running| &running.steering));
         self.keep_ports(blueprint.features)?;
         offload::keep_tags(blueprint, &self.pins)?;
 

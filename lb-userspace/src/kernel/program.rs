@@ -10,6 +10,7 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use lb_common::{
+    array::Array,
     directory::{Entry, Listed, Shape},
     hash::mix,
     service::Subject,
@@ -17,11 +18,10 @@ use lb_common::{
     time::Tick,
 };
 use nix::time::{ClockId, clock_getres};
-
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Clock, Shared, events::Events, global::Global, mapped::Mapped, pins::Pins, steering::Room,
+    Clock, Shared, arrays::Arrays, events::Events, layout::Layout, pins::Pins, steering::Room,
     store::Store, tap,
 };
 use crate::plan::Plan;
@@ -35,6 +35,8 @@ const CLOCK: &str = "weir_clock";
 
 pub struct Program {
     pub object: Ebpf,
+    /// Those that are the steering's to take.
+    pub arrays: Arrays,
     /// The name of the entry point.
     pub main: &'static str,
     stages: Map,
@@ -51,42 +53,29 @@ impl Program {
         let Plan { blueprint, extras, .. } = plan;
         let (vip_shape, vips) = directory(&blueprint.vips);
         let (arrival_shape, arrivals) = directory(&blueprint.arrivals);
-        let layout = &store.layout;
+        let sources: Vec<u64> = blueprint.sources.iter().map(|id| id.0.into()).collect();
+        let mut arrays = Arrays::default();
+        room.make(&mut arrays)?;
+        let fixed = [
+            fixed(&mut arrays, Array::Vips, &vips)?,
+            fixed(&mut arrays, Array::Listeners, &blueprint.listeners)?,
+            fixed(&mut arrays, Array::Services, &blueprint.services)?,
+            fixed(&mut arrays, Array::Sources, &sources)?,
+            fixed(&mut arrays, Array::Arrivals, &arrivals)?,
+            fixed(&mut arrays, Array::Links, &blueprint.links)?,
+        ];
         let settings = Settings {
-            features: (blueprint
-                .features
-                .with(Features::CARRYING.when(layout.previous_flows.is_some())))
-            .with(Features::SYNC.when(extras.journal))
-            .with(Features::TAP.when(extras.tapping.is_some())),
-            backends: layout.backends,
-            // The coarse clock moves once a jiffy.
-            tick_scale: Tick::scale(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
-            seed: blueprint.seed,
-            secret: layout.secret,
+            lengths: arrays.lengths,
             vips: vip_shape,
             arrivals: arrival_shape,
-            first_arrival: blueprint.arrivals.first().copied().unwrap_or_default(),
-            flows: layout.flows.geometry(),
-            previous_flows: layout.previous_flows.map(|old| old.geometry()).unwrap_or_default(),
+            ..settings(plan, &store.layout)?
         };
-        let sources: Vec<u64> = blueprint.sources.iter().map(|id| id.0.into()).collect();
-        let fixed = [
-            contents("VIPS", &vips),
-            contents("LISTENERS", &blueprint.listeners),
-            contents("SERVICES", &blueprint.services),
-            contents("SOURCES", &sources),
-            contents("ARRIVALS", &arrivals),
-        ];
         let sizes = [
+            ("TABLES", room.tables),
             ("DIVERSIONS", 1),
             ("JOURNALS", if extras.journal { store.cpus } else { 1 }),
             ("ACCESS", blueprint.access.len()),
         ];
-
-        let sizes = sizes
-            .into_iter()
-            .chain(room.sizes())
-            .chain(tap::sizes(extras.tapping.as_ref(), store.cpus));
 
         let level = Events::level();
         let mut loader = EbpfLoader::new();
@@ -95,13 +84,15 @@ impl Program {
         // A full log of a refusal runs to megabytes, and its last lines come with the statistics.
         loader.verifier_log_level(VerifierLogLevel::STATS);
         loader.override_global(aya_log::LEVEL, &level, true);
-        for (name, count) in fixed.iter().map(|(name, count, _)| (*name, *count)).chain(sizes) {
+        for (name, count) in
+            sizes.into_iter().chain(tap::sizes(extras.tapping.as_ref(), store.cpus))
+        {
             loader.map_max_entries(name, count.max(1) as u32);
         }
         for (name, pin) in store.maps(pins) {
             loader.map_pin_path(name, pin);
         }
-        let mut object = loader.load(OBJECT).context("cannot make the program's maps")?;
+        let mut object = arrays.load(loader, pins)?;
         let entry = if blueprint.features.any(Features::VLANS) { "weir_vlans" } else { "weir" };
         let tapped = extras.tapping.as_ref().map(|_| TAPPED);
         let main = tapped.unwrap_or(entry);
@@ -111,10 +102,9 @@ impl Program {
                 .with_context(|| format!("the kernel refused the program {name}"))?;
         }
 
-        for (name, _, bytes) in fixed {
-            Mapped::take(&mut object, name)?.write_bytes(0, bytes);
+        for (array, bytes) in fixed {
+            arrays.take(array).write_bytes(0, bytes);
         }
-        Global::<_, { 1 << 16 }>::take(&mut object, ".bss.links")?.write(&blueprint.links)?;
         let mut access =
             LpmTrie::<_, [u32; 5], u8>::try_from(object.map_mut("ACCESS").context("ACCESS")?)?;
         for &(bits, subject, allowed) in &blueprint.access {
@@ -127,9 +117,10 @@ impl Program {
 
         let stages = object.take_map("STAGES").context("STAGES")?;
         let stages_pin = format!("stages-{}", named::<Xdp>(&mut object, main)?.info()?.id());
-        let (shared, events) = (Shared::take(&mut object)?.into(), Events::relay(&mut object)?);
+        let (shared, events) =
+            (Shared::take(&mut object, &mut arrays)?.into(), Events::relay(&mut object)?);
         let mut program =
-            Self { object, main, stages, stages_pin, shared, _events: events, tap: None };
+            Self { object, arrays, main, stages, stages_pin, shared, _events: events, tap: None };
         for (stage, name) in [(Stage::LongWay, LONG_WAY), (Stage::Untapped, entry)] {
             let target = program.xdp(name)?.fd()?.try_clone()?;
             program.set_stage(stage, &target)?;
@@ -175,12 +166,35 @@ where
         .try_into()?)
 }
 
-fn contents<'a, T: bytemuck::NoUninit>(
-    name: &'static str,
+/// Makes an array for `values`, which are to be written once the program is loaded.
+fn fixed<'a, T: bytemuck::NoUninit>(
+    arrays: &mut Arrays,
+    array: Array,
     values: &'a [T],
-) -> (&'static str, usize, &'a [u8]) {
-    const { assert!(size_of::<T>().is_multiple_of(8)) };
-    (name, values.len(), bytemuck::cast_slice(values))
+) -> Result<(Array, &'a [u8])> {
+    arrays.make::<T>(array, values.len())?;
+    Ok((array, bytemuck::cast_slice(values)))
+}
+
+/// Those that do not depend on the arrays.
+fn settings(Plan { blueprint, extras, .. }: &Plan, layout: &Layout) -> Result<Settings> {
+    let more = [
+        Features::CARRYING.when(layout.previous_flows.is_some()),
+        Features::SYNC.when(extras.journal),
+        Features::TAP.when(extras.tapping.is_some()),
+    ];
+    Ok(Settings {
+        features: more.into_iter().fold(blueprint.features, Features::with),
+        backends: layout.backends,
+        // The coarse clock moves once a jiffy.
+        tick_scale: Tick::scale(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
+        seed: blueprint.seed,
+        secret: layout.secret,
+        first_arrival: blueprint.arrivals.first().copied().unwrap_or_default(),
+        flows: layout.flows.geometry(),
+        previous_flows: layout.previous_flows.map(|old| old.geometry()).unwrap_or_default(),
+        ..Settings::default()
+    })
 }
 
 /// Lays out a sparse directory, with the best of a few hash functions.

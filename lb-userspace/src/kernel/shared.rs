@@ -1,9 +1,9 @@
 //! The maps of the running program that readers outside the loop look at.
 
 use anyhow::Result;
-use lb_common::journal::Journal;
+use lb_common::{array::Array, journal::Journal};
 
-use super::mapped::Mapped;
+use super::{arrays::Arrays, mapped::Mapped};
 
 pub struct Shared {
     turns: Mapped,
@@ -11,11 +11,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub(super) fn take(object: &mut aya::Ebpf) -> Result<Self> {
-        Ok(Self {
-            turns: Mapped::take(object, "TURNS")?,
-            journals: Mapped::take(object, "JOURNALS")?,
-        })
+    pub(super) fn take(object: &mut aya::Ebpf, arrays: &mut Arrays) -> Result<Self> {
+        Ok(Self { turns: arrays.take(Array::Turns), journals: Mapped::take(object, "JOURNALS")? })
     }
 
     /// How many turns `round-robin` has given out in a pool.

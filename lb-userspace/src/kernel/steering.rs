@@ -6,13 +6,15 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use lb_common::{
+    array::Array,
     backend::{Backend, Repliers, Takes},
     flow::Kind,
     net::Address,
     service::{self, Roll, Weight},
+    word::Word,
 };
 
-use super::{global::Global, mapped::Mapped, tables::Tables};
+use super::{arrays::Arrays, mapped::Mapped, program::Program, tables::Tables};
 use crate::plan::{Plan, Pool};
 
 /// This many pools have their tables built at once, before any of them lets go of its old one.
@@ -21,7 +23,7 @@ const BATCH: usize = 16;
 /// The sizes of these maps. They leave room to grow, since a larger map takes a new program.
 pub struct Room {
     backends: usize,
-    tables: usize,
+    pub tables: usize,
     /// For each pool, where its two lists of members start, and how long each may be.
     lists: Vec<(usize, usize)>,
 }
@@ -43,24 +45,23 @@ impl Room {
         }
     }
 
-    pub fn sizes(&self) -> [(&'static str, usize); 6] {
+    pub fn make(&self, arrays: &mut Arrays) -> Result<()> {
         let members = self.lists.last().map_or(0, |(first, length)| first + 2 * length);
-        [
-            ("BACKENDS", self.backends),
-            ("POOLS", self.lists.len()),
-            ("TABLES", self.tables),
-            ("MEMBERS", members),
-            ("WEIGHTS", members),
-            ("TURNS", self.lists.len()),
-        ]
+        arrays.make::<Address>(Array::Addresses, 0)?;
+        arrays.make::<Repliers>(Array::Repliers, 0)?;
+        arrays.make::<Backend>(Array::Backends, self.backends)?;
+        arrays.make::<service::Pool>(Array::Pools, self.lists.len())?;
+        arrays.make::<service::Member>(Array::Members, members)?;
+        arrays.make::<Weight>(Array::Weights, members)?;
+        arrays.make::<Word>(Array::Turns, self.lists.len())
     }
 }
 
 pub struct Steering {
     room: Room,
-    addresses: Global<Address, { 1 << 16 }>,
+    addresses: Mapped,
     backends: Mapped,
-    repliers: Global<u64, { Repliers::WORDS as usize }>,
+    repliers: Mapped,
     pools: Mapped,
     members: Mapped,
     weights: Mapped,
@@ -71,18 +72,16 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn new(object: &mut aya::Ebpf, room: Room) -> Result<Self> {
-        let (addresses, repliers) =
-            (Global::take(object, ".bss.addresses")?, Global::take(object, ".bss.repliers")?);
-        let mut take = |name| Mapped::take(object, name);
+    pub fn new(program: &mut Program, room: Room) -> Result<Self> {
+        let mut take = |array| program.arrays.take(array);
         Ok(Self {
-            addresses,
-            backends: take("BACKENDS")?,
-            repliers,
-            pools: take("POOLS")?,
-            members: take("MEMBERS")?,
-            weights: take("WEIGHTS")?,
-            tables: Tables::new(take("TABLES")?, room.tables),
+            addresses: take(Array::Addresses),
+            backends: take(Array::Backends),
+            repliers: take(Array::Repliers),
+            pools: take(Array::Pools),
+            members: take(Array::Members),
+            weights: take(Array::Weights),
+            tables: Tables::new(Mapped::take(&mut program.object, "TABLES")?, room.tables),
             written_backends: Vec::new(),
             written_pools: vec![Pool::default(); room.lists.len()],
             room,
@@ -107,9 +106,9 @@ impl Steering {
     }
 
     /// Writes the difference. Tables that `predecessor` has are copied rather than built.
-    pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) -> Result<()> {
-        self.addresses.write(&plan.addresses)?;
-        self.write_repliers(plan)?;
+    pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) {
+        self.addresses.write(0, &plan.addresses);
+        self.write_repliers(plan);
         self.written_backends
             .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
 
@@ -137,16 +136,15 @@ impl Steering {
         for id in 0..self.written_backends.len() {
             self.write_backend(id, plan.backends.get(id).copied().unwrap_or_default());
         }
-        Ok(())
     }
 
-    fn write_repliers(&mut self, plan: &Plan) -> Result<()> {
+    fn write_repliers(&self, plan: &Plan) {
         let mut set = vec![0_u64; Repliers::WORDS as usize];
         for backend in plan.backends.iter().filter(|backend| backend.mode.kind() == Kind::Nat) {
             let (word, bit) = Repliers::place(backend.address);
             set[word as usize] |= bit;
         }
-        self.repliers.write(&set)
+        self.repliers.write(0, &set);
     }
 
     /// Leaves alone the words that did not change, such as an MTU that the data plane has lowered.
