@@ -3,7 +3,7 @@
 //! The program reaches a global by its address, where a map of many entries takes a lookup. That is
 //! ten instructions and a trip through the stack, several times for each packet.
 
-use crate::backend::Repliers;
+use crate::backend::{Guess, Repliers};
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Array {
@@ -21,6 +21,7 @@ pub enum Array {
     Members,
     Weights,
     Repliers,
+    Guesses,
     // Written by the program.
     Turns,
 }
@@ -35,6 +36,7 @@ impl Array {
         match self {
             Self::Links | Self::Addresses => Some(1 << u16::BITS),
             Self::Repliers => Some(Repliers::WORDS),
+            Self::Guesses => Some(Guess::COUNT),
             _ => None,
         }
     }

@@ -117,8 +117,33 @@ impl Repliers {
 
     /// Which word stands for `address`, and which bit of it.
     #[inline(always)]
-    pub const fn place(Address([first, second]): Address) -> (u32, u64) {
-        let hash = first.wrapping_add(second.swap_bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    pub const fn place(address: Address) -> (u32, u64) {
+        let hash = scatter(address);
         ((hash >> 52) as u32, 1 << (hash >> 46 & 63))
+    }
+}
+
+#[inline(always)]
+const fn scatter(Address([first, second]): Address) -> u64 {
+    first.wrapping_add(second.swap_bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Where a `nat` backend's clients have most likely sent their packets. A reply shows the rest of its
+/// flow's key, so the flow can be fetched while the index is. A wrong guess costs only time.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Guess {
+    pub vip: AddressId,
+    /// The VIP's port, if the backend has another.
+    pub port: Port,
+    pub padding: u32,
+}
+
+impl Guess {
+    pub const COUNT: u32 = 1 << 15;
+
+    #[inline(always)]
+    pub const fn place(backend: Address) -> u32 {
+        (scatter(backend) >> 49) as u32
     }
 }

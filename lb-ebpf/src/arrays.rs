@@ -4,7 +4,7 @@ use core::arch::asm;
 
 use lb_common::{
     array::Array,
-    backend::{Backend, Repliers},
+    backend::{Backend, Guess, Repliers},
     directory::Entry,
     link::{Arrival, Link},
     net::Address,
@@ -71,5 +71,6 @@ arrays! {
     member in Members: Member,
     weight in Weights: Weight,
     repliers in Repliers: Repliers,
+    guess in Guesses: Guess,
     turns in Turns: Word,
 }

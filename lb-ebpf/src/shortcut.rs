@@ -9,17 +9,19 @@ use core::{
 };
 
 use lb_common::{
-    backend::{Backend, Shortcut},
+    backend::{Backend, Guess, Shortcut},
     flow::{Flow, Key, Kind, LEASE, Place, State},
     gauge::Stopwatch,
+    ids::AddressId,
     memo::Memo,
-    net::{Protocol, Tuple},
+    net::{Port, Ports, Protocol, Tuple},
     service::Vip,
     settings::Features,
     time::Ticks,
 };
 
 use crate::{
+    arrays,
     decide::{direct, schedule},
     ethernet::Ethernet,
     frame::Frame,
@@ -155,7 +157,15 @@ pub fn reply<I: Ip>(frame: Frame, ethernet: &Ethernet, ip: I) -> Option<Verdict>
         #[inline(always)]
         |packet| {
             let (table, tuple) = (maps::flows(Kind::Nat, packet.protocol), packet.tuple());
-            let (key, flow) = table.glance_sent(&tuple.reversed(), &Registry)?;
+            let sent = tuple.reversed();
+            let guess = arrays::guess(Guess::place(tuple.source))?;
+            if guess.vip != AddressId::NONE {
+                let port =
+                    if guess.port == Port::SAME { sent.ports.destination() } else { guess.port };
+                let request = Tuple { ports: Ports::new(sent.ports.source(), port), ..sent };
+                table.prefetch_home(&Key::new(&request, guess.vip));
+            }
+            let (key, flow) = table.glance_sent(&sent, &Registry)?;
             if !flow.meta.state().is_active() || is_timing(&flow) {
                 return None;
             }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, bail};
 use aya::{
-    Ebpf, EbpfLoader, TestRun, TestRunAttrs, TestRunOptions,
+    Ebpf, EbpfLoader,
     maps::ProgramArray,
     programs::{ProgramFd, Xdp, XdpMode},
 };
@@ -150,40 +150,6 @@ impl Driver {
         Ok((0..steps.len()).map(|index| read(&self.script, index)).collect())
     }
 
-    fn drive(
-        &mut self,
-        kind: &str,
-        template: &Template,
-        packets: u32,
-        record: bool,
-    ) -> Result<Outcome> {
-        let frame = self.arm(template, packets, record);
-        let last =
-            test_run(self.xdp(&format!("{kind}_driver"))?, template.interface.1, &frame, packets);
-        let run: Run = read(&self.run, 0);
-        self.salt = run.salt.wrapping_add(self.stride);
-        Ok(Outcome {
-            nanoseconds: (run.ended - run.began) as f64 / f64::from(packets.max(2) - 1),
-            last,
-        })
-    }
-
-    /// Really sends packets, out of the template's interface and to its MAC address.
-    pub fn transmit(&mut self, template: &Template, packets: u32) -> Result<()> {
-        self.aim(&self.xdp("linear_floor")?.fd()?.try_clone()?)?;
-        let frame = self.arm(template, packets, false);
-        let context = [0, frame.len() as u32, 0, template.interface.1, 0, 0];
-        let options = TestRunOptions {
-            data_in: Some(&frame),
-            ctx_in: Some(bytemuck::cast_slice(&context)),
-            repeat: packets,
-            attrs: TestRunAttrs::default().xdp_live_frames(64),
-            ..TestRunOptions::default()
-        };
-        self.xdp("linear_driver")?.test_run(options)?;
-        Ok(())
-    }
-
     /// Drops all that comes in on an interface of this thread's namespace, as long as the driver lasts.
     pub fn sink(&mut self, interface: &str) -> Result<()> {
         let sink: &mut Xdp =
@@ -192,8 +158,13 @@ impl Driver {
         Ok(())
     }
 
-    /// Returns the first frame.
-    fn arm(&self, template: &Template, packets: u32, record: bool) -> Vec<u8> {
+    fn drive(
+        &mut self,
+        kind: &str,
+        template: &Template,
+        packets: u32,
+        record: bool,
+    ) -> Result<Outcome> {
         let frame = template.frame();
         let mut run = Run {
             length: frame.len() as u32,
@@ -210,7 +181,14 @@ impl Driver {
         bytemuck::bytes_of_mut(&mut run.template)[2..][..headers]
             .copy_from_slice(&frame[..headers]);
         self.run.write(0, &[run]);
-        frame
+        let last =
+            test_run(self.xdp(&format!("{kind}_driver"))?, template.interface.1, &frame, packets);
+        let run: Run = read(&self.run, 0);
+        self.salt = run.salt.wrapping_add(self.stride);
+        Ok(Outcome {
+            nanoseconds: (run.ended - run.began) as f64 / f64::from(packets.max(2) - 1),
+            last,
+        })
     }
 }
 

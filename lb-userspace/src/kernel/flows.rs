@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use lb_common::{
-    flow::{Flow, Key, Kind, Peers, Refusal, Table},
+    flow::{Flow, Key, Kind, Meta, Peers, Refusal, Table},
     ids::AddressId,
     link::Hop,
     net::Protocol,
@@ -41,13 +41,15 @@ impl Census {
     pub fn take(store: &Store, plan: &Plan, now: Tick) -> Self {
         let mut census = Self { active: vec![0; plan.backends.len()], ..Self::default() };
         for (table, occupancy) in store.tables().iter().zip(&mut census.tables) {
-            for (_, flow) in living(table, plan, now).filter(|(key, _)| !key.is_affinity()) {
+            let counts =
+                |meta: &Meta| meta.vip() != AddressId::NONE && !table.has_expired(*meta, now, plan);
+            table.metas().filter(counts).for_each(|meta| {
                 // A UDP flow has no handshake to wait for.
-                let active = flow.meta.state().is_active() || table.protocol == Protocol::Udp;
+                let active = meta.state().is_active() || table.protocol == Protocol::Udp;
                 occupancy.flows += 1;
-                occupancy.active += u64::from(flow.meta.state().is_active());
-                census.active[flow.meta.backend().0 as usize] += u64::from(active);
-            }
+                occupancy.active += u64::from(meta.state().is_active());
+                census.active[meta.backend().0 as usize] += u64::from(active);
+            });
         }
         census
     }

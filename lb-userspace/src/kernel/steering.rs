@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use lb_common::{
     array::Array,
-    backend::{Backend, Repliers, Takes},
+    backend::{Backend, Guess, Repliers, Takes},
     flow::Kind,
     net::Address,
     service::{self, Roll, Weight},
@@ -49,6 +49,7 @@ impl Room {
         let members = self.lists.last().map_or(0, |(first, length)| first + 2 * length);
         arrays.make::<Address>(Array::Addresses, 0)?;
         arrays.make::<Repliers>(Array::Repliers, 0)?;
+        arrays.make::<Guess>(Array::Guesses, 0)?;
         arrays.make::<Backend>(Array::Backends, self.backends)?;
         arrays.make::<service::Pool>(Array::Pools, self.lists.len())?;
         arrays.make::<service::Member>(Array::Members, members)?;
@@ -62,6 +63,7 @@ pub struct Steering {
     addresses: Mapped,
     backends: Mapped,
     repliers: Mapped,
+    guesses: Mapped,
     pools: Mapped,
     members: Mapped,
     weights: Mapped,
@@ -78,6 +80,7 @@ impl Steering {
             addresses: take(Array::Addresses),
             backends: take(Array::Backends),
             repliers: take(Array::Repliers),
+            guesses: take(Array::Guesses),
             pools: take(Array::Pools),
             members: take(Array::Members),
             weights: take(Array::Weights),
@@ -109,6 +112,7 @@ impl Steering {
     pub fn update(&mut self, plan: &Plan, predecessor: Option<&Self>) {
         self.addresses.write(0, &plan.addresses);
         self.write_repliers(plan);
+        self.guesses.write(0, &plan.guesses);
         self.written_backends
             .resize(self.written_backends.len().max(plan.backends.len()), Backend::default());
 

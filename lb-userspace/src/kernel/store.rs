@@ -1,6 +1,6 @@
 //! The pinned maps, which one program hands on to the next.
 
-use std::path::PathBuf;
+use std::{array, path::PathBuf};
 
 use anyhow::Result;
 use lb_common::{
@@ -114,8 +114,9 @@ impl Store {
     }
 
     pub fn sent(&self, backend: BackendId) -> Sent {
-        let [packets, bytes, connections, answered] =
-            [0, 1, 2, 3].map(|field| self.traffic_rows(backend).map(|row| row[field].get()).sum());
+        let add =
+            |sums: [u64; 4], row: &[Word]| array::from_fn(|field| sums[field] + row[field].get());
+        let [packets, bytes, connections, answered] = self.traffic_rows(backend).fold([0; 4], add);
         Sent { packets, bytes, connections, answered }
     }
 

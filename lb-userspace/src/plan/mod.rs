@@ -14,7 +14,7 @@ use std::{
 
 pub use blueprint::Blueprint;
 use lb_common::{
-    backend::{Backend, Mode, Shortcut, Takes, Watch},
+    backend::{Backend, Guess, Mode, Shortcut, Takes, Watch},
     flow::{Kind, Peers},
     ids::{AddressId, BackendId, ServiceId},
     net::{Address, Family, Port, Protocol},
@@ -25,7 +25,7 @@ pub use wiring::{Obstacle, Wire, Wiring};
 
 use crate::{
     clock::Moment,
-    config::Config,
+    config::{Config, Endpoint},
     health::{Counsel, Verdicts},
     kernel::Tapping,
     ledger::{Admin, BackendRecord, Ledger, Tenure, Unused},
@@ -56,6 +56,8 @@ pub struct Plan {
     pub backends: Vec<Backend>,
     /// By [`ServiceId::index`].
     pub pools: Vec<Pool>,
+    /// By [`Guess::place`].
+    pub guesses: Vec<Guess>,
     /// For each service and backend of the config, in its order.
     pub standings: Vec<Vec<Standing>>,
     /// When time alone will next call for a new plan.
@@ -71,6 +73,7 @@ pub struct Extras {
 }
 
 impl Peers for Plan {
+    #[inline]
     fn backend(&self, id: BackendId) -> Option<&Backend> {
         self.backends.get(id.0 as usize)
     }
@@ -107,6 +110,7 @@ impl Plan {
             pools: vec![Pool::default(); 2],
             deadline: ledger.next_deadline(),
             unused: ledger.unused(),
+            guesses: guesses(config, ledger),
             ..Self::default()
         };
 
@@ -173,6 +177,22 @@ impl Plan {
         }
         plan
     }
+}
+
+/// Of several services on one backend, the first in the file gets the guess.
+fn guesses(config: &Config, ledger: &Ledger) -> Vec<Guess> {
+    let mut guesses = Vec::new();
+    for service in config.services.iter().rev().filter(|service| service.mode == Mode::Nat) {
+        guesses.resize(Guess::COUNT as usize, Guess::default());
+        for Endpoint { address, port } in service.backends.iter().map(|backend| backend.endpoint) {
+            if let Some(vip) = service.vips.iter().find(|vip| vip.is_ipv4() == address.is_ipv4()) {
+                let port = port.map_or(Port::SAME, |_| Port::new(service.ports.first));
+                guesses[Guess::place(address.into()) as usize] =
+                    Guess { vip: ledger.addresses[vip].id, port, padding: 0 };
+            }
+        }
+    }
+    guesses
 }
 
 /// A backend that keeps its flows and takes no new ones.

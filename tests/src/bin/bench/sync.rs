@@ -15,7 +15,8 @@ use super::{
 };
 
 const FLOWS: u32 = 1_000_000;
-const BURST: u32 = 2000;
+/// Each run of the driver takes the kernel some 20 ms to set up.
+const BURST: u32 = 25_000;
 const KEY: &str = "a key for this benchmark, and no other use";
 
 pub fn run() -> Result<()> {

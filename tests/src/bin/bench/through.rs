@@ -13,11 +13,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 use weir_lab::{
-    Family, Weir,
+    Family, Value, Weir,
     client::Client,
-    driver::{Driver, Template, step},
+    driver::Driver,
     eventually, json,
     lab::Subnet,
     namespace::Namespace,
@@ -41,7 +42,7 @@ struct Line {
     subject: Subject,
     client: Client,
     /// It runs only if it is the subject, but its namespace is the balancer's anyway.
-    weir: Weir,
+    _weir: Weir,
     server: Namespace,
     _processes: Vec<Process>,
 }
@@ -88,41 +89,32 @@ impl Line {
         }
         let client = Client::new(client);
         eventually("the VIP answers", || client.try_connect(None, vip()).is_ok());
-        Ok(Self { subject, client, weir, server, _processes: processes })
+        Ok(Self { subject, client, _weir: weir, server, _processes: processes })
     }
 
-    /// One way, from a generator in XDP to a sink in XDP, so that the balancer has most of the work.
+    /// One way, from sockets that send 64 at a call to a sink in XDP, so that the ends cost little.
     fn datagrams(&self) -> Result<f64> {
-        const PACKETS: u32 = 2_000_000;
+        const PAYLOAD: usize = 22;
         if self.subject == Subject::Haproxy {
             return Ok(f64::NAN);
         }
-        let (client, balancer) = (&self.client.namespace, &self.weir.namespace);
-        // A veth takes frames from XDP only so.
-        balancer.run("ethtool -K front gro on");
-        let (from, mut driver) = (host(Subnet::CLIENTS, 2), Driver::load()?);
+        // They must cross the link one by one, as they would a cable.
+        self.client.namespace.run("ethtool -K eth0 tx off");
+        let mut driver = Driver::load()?;
         self.server.enter(|| driver.sink("eth0"))?;
-        driver.set_script(
-            &(2000..3000).map(|port| step((from, port).into(), vip(), 0)).collect::<Vec<_>>(),
-        );
-        let ifindex = client.link("eth0")["ifindex"].as_u64().unwrap_or(0) as u32;
-        let template = Template {
-            from,
-            to: vip().ip(),
-            udp: true,
-            length: 0,
-            interface: (balancer.mac("front"), ifindex),
-        };
+        let sockets: Vec<_> = (0..500).map(|_| self.client.udp(None, vip()).0).collect();
+        for socket in &sockets {
+            setsockopt(socket, UdpGsoSegment, &i32::try_from(PAYLOAD)?)?;
+        }
         let arrived = || {
-            let links: serde_json::Value =
+            let links: Value =
                 serde_json::from_str(&self.server.run("ip -json -stats link show eth0"))?;
             anyhow::Ok(links[0]["stats64"]["rx"]["packets"].as_f64().unwrap_or(0.0))
         };
         let (before, began) = (arrived()?, Instant::now());
-        client.enter(|| driver.transmit(&template, PACKETS))?;
-        let (time, count) = (began.elapsed(), arrived()? - before);
-        ensure!(count > f64::from(PACKETS) * 0.99, "only {count} of {PACKETS} datagrams arrived");
-        Ok(count / time.as_secs_f64())
+        rate(|| sockets.iter().try_for_each(|socket| socket.send(&[0; 64 * PAYLOAD]).map(drop)))?;
+        let time = began.elapsed();
+        Ok((arrived()? - before) / time.as_secs_f64())
     }
 
     /// A byte there and back on each of 64 connections, which is two packets each.
@@ -184,7 +176,7 @@ fn nftables(weir: &Weir, backends: &[IpAddr]) -> Result<()> {
     fs::write(weir.folder().join("rules.nft"), rules)?;
     weir.namespace.run(&format!("nft -f {}/rules.nft", weir.folder().display()));
     weir.namespace.sysctl("ipv4/ip_forward", "1");
-    // A network card would verify checksums, and the generator's are not valid.
+    // A network card would verify the checksums.
     weir.namespace.sysctl("netfilter/nf_conntrack_checksum", "0");
     Ok(())
 }
