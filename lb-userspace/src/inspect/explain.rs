@@ -154,7 +154,8 @@ impl Inquiry<'_> {
         let (snapshot, index) = (self.snapshot, self.id.index(self.key.family));
         let pool =
             Some(&snapshot.plan.pools[index as usize]).filter(|it| !it.members.is_empty())?;
-        let slots = pool.recipe.as_ref().map(|recipe| recipe.rendering.render(&recipe.members));
+        let slots =
+            pool.recipe.as_ref().map(|recipe| recipe.rendering.render(&recipe.members).slots);
         let field = Planned { snapshot, index, pool, slots: slots.unwrap_or_default() };
         let hash = service.hash.hash(snapshot.plan.blueprint.seed, &self.tuple);
         let position = schedule::choose(service.scheduler, &field, hash, fastrand::u64(..))?;

@@ -40,7 +40,7 @@ impl Room {
         Self {
             backends: backends as usize,
             // Pools that share a table today may differ in health tomorrow.
-            tables: (2 * distinct + 64).min(plan.pools.len()) + BATCH,
+            tables: (2 * distinct + 64).min(filled_pools(plan)) + BATCH,
             lists: lists.collect(),
         }
     }
@@ -105,7 +105,8 @@ impl Steering {
                 .iter()
                 .zip(&room.lists)
                 .all(|(pool, (_, length))| pool.members.len() < *length)
-            && (self.tables.count() + new_tables.len()).min(plan.pools.len() + BATCH) <= room.tables
+            && (self.tables.count() + new_tables.len()).min(filled_pools(plan) + BATCH)
+                <= room.tables
     }
 
     /// Writes the difference. Tables that `predecessor` has are copied rather than built.
@@ -131,8 +132,10 @@ impl Steering {
         }
 
         for batch in changed.chunks(BATCH) {
-            let recipes = batch.iter().filter_map(|(_, pool)| pool.recipe.as_ref());
-            self.tables.acquire(recipes, predecessor.map(|old| &old.tables));
+            let needs = batch.iter().filter_map(|&(index, pool)| {
+                Some((pool.recipe.as_ref()?, self.written_pools[index].recipe.as_ref()))
+            });
+            self.tables.acquire(needs, predecessor.map(|old| &old.tables));
             for &(index, pool) in batch {
                 self.write_pool(index, pool);
             }
@@ -194,6 +197,11 @@ impl Steering {
         let old = std::mem::replace(&mut self.written_pools[index], pool.clone());
         old.recipe.inspect(|recipe| self.tables.release(recipe));
     }
+}
+
+/// Most services have one family, and so one pool that could have a table.
+fn filled_pools(plan: &Plan) -> usize {
+    plan.pools.iter().filter(|pool| pool.candidates > 0).count()
 }
 
 /// The backends that must take new flows until their pool is switched: all that are in it, unless

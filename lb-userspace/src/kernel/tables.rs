@@ -6,18 +6,32 @@ use std::{
     thread,
 };
 
-use lb_common::service::LookupTable;
+use lb_common::{
+    service::{LookupTable, SLOTS},
+    word::Word,
+};
 
 use super::mapped::Mapped;
-use crate::plan::Recipe;
+use crate::{
+    plan::Recipe,
+    table::{self, Loan, Rendered, Rendering},
+};
 
 pub struct Tables {
     memory: Mapped,
-    /// Each one's index, and its number of users.
-    in_use: HashMap<Recipe, (u32, usize)>,
+    in_use: HashMap<Recipe, Built>,
     /// Longest unused first, since a packet may still be reading the latest.
     free: VecDeque<u32>,
 }
+
+struct Built {
+    index: u32,
+    users: usize,
+    loans: Vec<Loan>,
+}
+
+/// The table that a pool needs, and the one that it has.
+pub type Need<'a> = (&'a Recipe, Option<&'a Recipe>);
 
 impl Tables {
     pub fn new(memory: Mapped, capacity: usize) -> Self {
@@ -36,58 +50,79 @@ impl Tables {
     /// built on all CPUs, or copied if `predecessor` has them.
     pub fn acquire<'a>(
         &mut self,
-        recipes: impl Iterator<Item = &'a Recipe>,
+        needs: impl Iterator<Item = Need<'a>>,
         predecessor: Option<&Self>,
     ) {
         let mut missing = Vec::new();
-        for recipe in recipes {
-            let (_, users) = self.in_use.entry(recipe.clone()).or_insert_with(|| {
-                let index = self.free.pop_front().expect("the plan fits");
-                missing.push((index, recipe));
-                (index, 0)
+        for need in needs {
+            let built = self.in_use.entry(need.0.clone()).or_insert_with(|| {
+                missing.push(need);
+                Built {
+                    index: self.free.pop_front().expect("the plan fits"),
+                    users: 0,
+                    loans: Vec::new(),
+                }
             });
-            *users += 1;
+            built.users += 1;
         }
         let cpus = if missing.len() > 1 {
             thread::available_parallelism().map_or(1, NonZero::get)
         } else {
             1
         };
-        let fill = |share: &[(u32, &Recipe)]| {
-            for &(index, recipe) in share {
-                self.fill(index, recipe, predecessor);
-            }
+        let fill = |share: &[Need]| -> Vec<_> {
+            share.iter().map(|&need| self.fill(need, predecessor)).collect()
         };
         let mut shares = missing.chunks(missing.len().div_ceil(cpus).max(1));
         let own = shares.next().unwrap_or_default();
-        thread::scope(|scope| {
-            shares.for_each(|share| _ = scope.spawn(|| fill(share)));
-            fill(own);
+        let loans: Vec<_> = thread::scope(|scope| {
+            let others: Vec<_> = shares.map(|share| scope.spawn(|| fill(share))).collect();
+            let others =
+                others.into_iter().flat_map(|it| it.join().expect("building does not panic"));
+            fill(own).into_iter().chain(others).collect()
         });
+        for ((recipe, _), loans) in missing.into_iter().zip(loans) {
+            self.in_use.get_mut(recipe).expect("it was entered above").loans = loans;
+        }
     }
 
-    fn fill(&self, index: u32, recipe: &Recipe, predecessor: Option<&Self>) {
-        let words = self.memory.element::<LookupTable>(index as usize);
-        if let Some(old) = predecessor.filter(|old| old.has(recipe)) {
-            let built = old.memory.element::<LookupTable>(old.index(recipe) as usize);
-            words.iter().zip(built).for_each(|(word, old)| word.set(old.get()));
-        } else {
-            let mut slots = recipe.rendering.render(&recipe.members);
-            slots.resize(size_of::<LookupTable>() / 2, 0);
-            self.memory.write_bytes(index as usize * words.len(), bytemuck::cast_slice(&slots));
+    fn fill(&self, (recipe, former): Need, predecessor: Option<&Self>) -> Vec<Loan> {
+        let is_kin = |former: &&Recipe| {
+            [recipe, *former].map(|it| it.rendering) == [Rendering::Race; 2]
+                && table::are_kin(&recipe.members, &former.members)
+        };
+        let Rendered { mut slots, loans } =
+            match (predecessor.filter(|old| old.has(recipe)), former.filter(is_kin)) {
+                (Some(old), _) => old.read(recipe),
+                (None, Some(kin)) => self.read(kin).relend(&kin.members, &recipe.members),
+                (None, None) => recipe.rendering.render(&recipe.members),
+            };
+        slots.resize(size_of::<LookupTable>() / 2, 0);
+        let first = self.index(recipe) as usize * size_of::<LookupTable>() / 8;
+        self.memory.write_bytes(first, bytemuck::cast_slice(&slots));
+        loans
+    }
+
+    fn read(&self, recipe: &Recipe) -> Rendered {
+        let Built { index, loans, .. } = &self.in_use[recipe];
+        let words: Vec<_> =
+            self.memory.element::<LookupTable>(*index as usize).iter().map(Word::get).collect();
+        Rendered {
+            slots: bytemuck::cast_slice(&words)[..SLOTS as usize].to_vec(),
+            loans: loans.clone(),
         }
     }
 
     /// Of a table that has been [acquired](Self::acquire).
     pub fn index(&self, recipe: &Recipe) -> u32 {
-        self.in_use[recipe].0
+        self.in_use[recipe].index
     }
 
     pub fn release(&mut self, recipe: &Recipe) {
-        if let Some((index, users)) = self.in_use.get_mut(recipe) {
-            *users -= 1;
-            if *users == 0 {
-                self.free.push_back(*index);
+        if let Some(built) = self.in_use.get_mut(recipe) {
+            built.users -= 1;
+            if built.users == 0 {
+                self.free.push_back(built.index);
                 self.in_use.remove(recipe);
             }
         }

@@ -23,7 +23,7 @@ impl Tables {
             *sum += u64::from(weight);
             Some(*sum)
         });
-        let slots = Rendering::of(scheduler).map(|it| it.render(members)).unwrap_or_default();
+        let slots = Rendering::of(scheduler).map(|it| it.render(members).slots).unwrap_or_default();
         Self { draws: schedule::DRAWS, scheduler, sums: sums.collect(), weights, slots }
     }
 }

@@ -15,7 +15,13 @@ use lb_common::{
     service::SLOTS,
 };
 
+pub use race::Loan;
+use race::Track;
+
 use crate::config::Endpoint;
+
+static TRACK: LazyLock<Track<SLOTS>> = LazyLock::new(Track::new);
+const WINDOW: u64 = Track::<SLOTS>::WINDOW;
 
 /// A backend, as far as the table is concerned.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -38,8 +44,58 @@ pub fn identity(endpoint: Endpoint) -> u64 {
 /// For each slot, the position of its owner in `members`, which are sorted by identity. At least
 /// one must be live.
 pub fn build(members: &[Member]) -> Vec<u16> {
-    static TRACK: LazyLock<race::Track<SLOTS>> = LazyLock::new(race::Track::new);
-    TRACK.fill(members)
+    let mut table = TRACK.fill(members, WINDOW);
+    TRACK.lend(&mut table, members, WINDOW);
+    table
+}
+
+/// A table as the data plane reads it, with what it takes to make its kin from it.
+#[derive(Debug, Eq, PartialEq)]
+pub struct Rendered {
+    /// For each slot, the position of its owner among the live members, as a
+    /// [`Field`](lb_common::schedule::Field) counts them. A cycle has only as many slots as turns.
+    pub slots: Vec<u16>,
+    pub loans: Vec<Loan>,
+}
+
+impl Rendered {
+    fn new(mut slots: Vec<u16>, loans: Vec<Loan>, members: &[Member]) -> Self {
+        let live_before: Vec<_> = members
+            .iter()
+            .scan(0, |count, member| {
+                Some(std::mem::replace(count, *count + u16::from(member.live)))
+            })
+            .collect();
+        for owner in &mut slots {
+            *owner = live_before[usize::from(*owner)];
+        }
+        Self { slots, loans }
+    }
+
+    /// Turns the race of `before` into that of its [kin](are_kin), which spares the larger of two races.
+    pub fn relend(self, before: &[Member], members: &[Member]) -> Self {
+        let positions: Vec<u16> =
+            (0..).zip(before).filter(|(_, it)| it.live).map(|(at, _)| at).collect();
+        let mut table = self.slots;
+        for owner in &mut table {
+            *owner = positions[usize::from(*owner)];
+        }
+        for Loan { slot, owner } in self.loans {
+            table[slot as usize] = owner;
+        }
+        Self::lent(table, members)
+    }
+
+    fn lent(mut table: Vec<u16>, members: &[Member]) -> Self {
+        let loans = TRACK.lend(&mut table, members, WINDOW);
+        Self::new(table, loans, members)
+    }
+}
+
+/// Whether they differ only in who is live.
+pub fn are_kin(these: &[Member], those: &[Member]) -> bool {
+    let entry = |member: &Member| (member.identity, member.weight);
+    these.iter().map(entry).eq(those.iter().map(entry))
 }
 
 /// The kinds of table. Schedulers of one kind share them.
@@ -65,24 +121,12 @@ impl Rendering {
         }
     }
 
-    /// For each slot, the position of its owner among the live members, as a
-    /// [`Field`](lb_common::schedule::Field) counts them. A cycle has only as many slots as turns.
-    pub fn render(self, members: &[Member]) -> Vec<u16> {
-        let mut slots = match self {
-            Self::Race => build(members),
-            Self::Ring => ring::fill(members),
-            Self::Cycle => cycle::fill(members),
-        };
-        let live_before: Vec<_> = members
-            .iter()
-            .scan(0, |count, member| {
-                Some(std::mem::replace(count, *count + u16::from(member.live)))
-            })
-            .collect();
-        for owner in &mut slots {
-            *owner = live_before[usize::from(*owner)];
+    pub fn render(self, members: &[Member]) -> Rendered {
+        match self {
+            Self::Race => Rendered::lent(TRACK.fill(members, WINDOW), members),
+            Self::Ring => Rendered::new(ring::fill(members), Vec::new(), members),
+            Self::Cycle => Rendered::new(cycle::fill(members), Vec::new(), members),
         }
-        slots
     }
 
     /// How many slots [`Self::render`] gives.

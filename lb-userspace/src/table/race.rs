@@ -23,6 +23,13 @@ pub struct Track<const M: u32> {
     clock: Vec<u64>,
 }
 
+/// A slot whose owner is out.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Loan {
+    pub slot: u32,
+    pub owner: u16,
+}
+
 /// One backend's part in a race.
 struct Runner {
     position: u16,
@@ -76,21 +83,28 @@ impl<const M: u32> Track<M> {
         Self { order, rank, clock: clock.collect() }
     }
 
-    pub fn fill(&self, members: &[Member]) -> Vec<u16> {
-        self.fill_in_windows(members, u64::from(M) / 32)
-    }
+    /// About how many probes are made at a time. It does not affect the result.
+    pub const WINDOW: u64 = M as u64 / 32;
 
-    /// `window` is about how many probes are made at a time. It does not affect the result.
-    pub(super) fn fill_in_windows(&self, members: &[Member], window: u64) -> Vec<u16> {
+    /// The table as it is when all are live.
+    pub fn fill(&self, members: &[Member], window: u64) -> Vec<u16> {
         let mut table = vec![FREE; M as usize];
         self.race(&mut table, Self::runners(members, |_| true, 1), window);
-        if members.iter().any(|member| !member.live) {
-            for owner in table.iter_mut().filter(|owner| !members[usize::from(**owner)].live) {
-                *owner = FREE;
-            }
-            self.race(&mut table, Self::runners(members, |member| member.live, 3), window);
-        }
         table
+    }
+
+    /// Lends the slots of those that are out to the rest.
+    pub fn lend(&self, table: &mut [u16], members: &[Member], window: u64) -> Vec<Loan> {
+        if members.iter().all(|member| member.live) {
+            return Vec::new();
+        }
+        let lent =
+            (0..).zip(table.iter_mut()).filter(|(_, owner)| !members[usize::from(**owner)].live);
+        let loans = lent
+            .map(|(slot, owner)| Loan { slot, owner: std::mem::replace(owner, FREE) })
+            .collect();
+        self.race(table, Self::runners(members, |member| member.live, 3), window);
+        loans
     }
 
     /// Each may miss its ideal share by `percent`, or by one slot.

@@ -1,6 +1,6 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{race::Track, *};
+use super::*;
 
 fn pool(weights: &[(u32, bool)]) -> Vec<Member> {
     let member = |(host, &(weight, live)): (u8, _)| Member {
@@ -48,8 +48,18 @@ proptest! {
         let even: Vec<_> = weights.iter().map(|&(_, live)| (weights[0].0, live)).collect();
         let track = Track::<251>::new();
         for members in [pool(&weights), pool(&even)] {
-            prop_assert_eq!(track.fill(&members), track.fill_in_windows(&members, u64::MAX));
+            let [windowed, sorted] = [Track::<251>::WINDOW, u64::MAX].map(|window| {
+                let mut table = track.fill(&members, window);
+                (track.lend(&mut table, &members, window), table)
+            });
+            prop_assert_eq!(windowed, sorted);
         }
+    }
+
+    #[test]
+    fn a_table_made_from_its_kin_is_the_one_made_afresh(backends in prop::collection::vec((1..3_u32, any::<[bool; 2]>()), 1..20)) {
+        let [before, after] = [0, 1].map(|when| pool(&backends.iter().map(|&(weight, live)| (weight, live[when])).collect::<Vec<_>>()));
+        prop_assert!(Rendering::Race.render(&before).relend(&before, &after) == Rendering::Race.render(&after));
     }
 
     #[test]

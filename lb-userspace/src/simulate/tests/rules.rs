@@ -111,7 +111,7 @@ fn a_second_choice_levels_10_000_balls_in_100_bins() {
 fn a_backend_that_joins_the_ring_takes_its_share_and_moves_nothing_else() {
     let members = members(&[1; 20]);
     let (before, after) =
-        (Rendering::Ring.render(&members[..19]), Rendering::Ring.render(&members));
+        (Rendering::Ring.render(&members[..19]).slots, Rendering::Ring.render(&members).slots);
     let moved: Vec<_> = before.iter().zip(&after).filter(|(old, new)| old != new).collect();
     assert!(moved.iter().all(|(_, new)| **new == 19));
     assert!((0.04..0.06).contains(&(moved.len() as f64 / after.len() as f64)));
