@@ -30,4 +30,6 @@ mod state_dir;
 mod subset;
 mod sync;
 pub mod table;
+mod task;
+mod tls;
 mod top;

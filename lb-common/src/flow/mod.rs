@@ -15,6 +15,7 @@ mod state;
 mod table;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 pub use admit::{Refusal, Reservation};
 pub use geometry::{Geometry, Kind, Needs, Part};

@@ -43,11 +43,7 @@ async fn active(client: &Client, target: &Target) -> Result<u64> {
     let status = client.status().await?;
     let services = status.services.iter().filter(|service| service.name == target.service);
     let mut backends = services.flat_map(|service| &service.backends);
-    let named = |address, port: Option<u16>| {
-        address == wanted.address
-            && (wanted.port.is_none() || port.is_none() || port == wanted.port)
-    };
-    let configured = backends.find(|backend| named(backend.address, backend.port));
+    let configured = backends.find(|backend| wanted.names(backend.address, backend.port));
     ensure!(
         configured.is_none_or(|backend| backend.admin != Admin::Enabled),
         "{wanted} has been enabled again"
@@ -55,6 +51,6 @@ async fn active(client: &Client, target: &Target) -> Result<u64> {
     let retiring = status
         .retiring
         .iter()
-        .filter(|it| it.service == target.service && named(it.address, it.port));
+        .filter(|it| it.service == target.service && wanted.names(it.address, it.port));
     Ok(configured.map_or(0, |backend| backend.active) + retiring.map(|it| it.active).sum::<u64>())
 }

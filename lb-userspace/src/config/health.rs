@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use lb_common::{hash::digest, net::Protocol};
 use serde::{Deserialize, Serialize};
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::{
     Place,
@@ -195,17 +195,8 @@ fn tls(file: &mut file::Health, place: &Place, report: &mut Report) -> Tls {
         return Tls::Unverified;
     }
     let Some(path) = take(&mut file.ca_file) else { return Tls::SystemRoots };
-    let certificates: Result<Vec<_>, _> =
-        CertificateDer::pem_file_iter(&path).and_then(Iterator::collect);
-    let certificates = certificates
-        .map_err(|error| error.to_string())
-        .and_then(|all| if all.is_empty() { Err("it has none".to_owned()) } else { Ok(all) });
-    let certificates = certificates.unwrap_or_else(|why| {
-        report.flag(
-            place.key("ca_file"),
-            format!("cannot read certificates from {path:?}: {why}"),
-            "give the full path of a PEM file",
-        );
+    let certificates = crate::tls::certificates(path.as_ref()).unwrap_or_else(|error| {
+        report.flag(place.key("ca_file"), format!("{error:#}"), "give the full path of a PEM file");
         Vec::new()
     });
     Tls::CaFile(path.into(), digest(certificates.iter().flat_map(|it| it.iter().copied())))

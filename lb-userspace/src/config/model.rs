@@ -205,6 +205,13 @@ impl Endpoint {
     }
 }
 
+impl Endpoint {
+    /// Whether an operator who writes this may mean a backend at that address and, if it has one, port.
+    pub fn names(self, address: IpAddr, port: Option<u16>) -> bool {
+        self.address == address && self.port.zip(port).is_none_or(|(named, own)| named == own)
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.port {

@@ -49,10 +49,7 @@ impl Balancer {
 }
 
 fn is_retiring(record: &BackendRecord, target: &Target) -> bool {
-    let Endpoint { address, .. } = record.identity.endpoint;
-    let named = |name: Endpoint| {
-        name.address == address && (name.port.is_none() || name.port == record.port)
-    };
+    let named = |name: Endpoint| name.names(record.identity.endpoint.address, record.port);
     matches!(record.tenure, Tenure::Retiring { .. })
         && *record.identity.service == target.service
         && target.backend.parse().is_ok_and(named)

@@ -5,13 +5,9 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use anyhow::{Context, Result};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::View;
-use crate::{config::Config, dns, metrics, sync::Fleet};
-
-/// A server, which runs until this is dropped.
-pub type Server = AbortOnDropHandle<()>;
+use crate::{config::Config, dns, metrics, sync::Fleet, task::Task};
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 enum Role {
@@ -22,7 +18,7 @@ enum Role {
 
 pub struct Listeners {
     view: View,
-    running: HashMap<(Role, SocketAddr), Server>,
+    running: HashMap<(Role, SocketAddr), Task>,
 }
 
 fn wanted(config: &Config) -> impl Iterator<Item = (Role, SocketAddr)> + use<> {
@@ -46,12 +42,12 @@ impl Listeners {
                 continue;
             }
             // A wildcard and one address cannot have a port at once.
-            let is_in_the_way = |(_, old): &(Role, SocketAddr), _: &mut Server| {
+            let is_in_the_way = |old: SocketAddr| {
                 old.port() == address.port()
                     && (old.ip().is_unspecified() || address.ip().is_unspecified())
             };
             let in_the_way: Vec<_> = (self.running)
-                .extract_if(|key, server| key.0 == role && is_in_the_way(key, server))
+                .extract_if(|&(other, old), _| other == role && is_in_the_way(old))
                 .collect();
             for (_, server) in in_the_way {
                 server.abort();

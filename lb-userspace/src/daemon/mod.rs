@@ -2,6 +2,7 @@
 
 mod balancer;
 mod capture;
+mod change;
 mod commands;
 mod journal;
 mod listeners;
@@ -17,10 +18,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use balancer::Balancer;
+use change::Change;
 use listeners::Listeners;
-pub use listeners::Server;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use origin::{Candidate, Origin};
+use origin::Origin;
 pub use presence::Presence;
 use supervisor::Supervisor;
 use tokio::{
@@ -40,9 +41,6 @@ use crate::{
     state_dir::StateDir,
     sync::Fleet,
 };
-
-/// How long a start or a reload waits for a next hop that does not answer. ARP asks twice in this time.
-const NEXT_HOP_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub async fn run(path: PathBuf, etcd: etcd::Follow, state: &StateDir) -> Result<()> {
     let signals = Signals::listen()?;
@@ -118,14 +116,6 @@ impl Signals {
     }
 }
 
-/// A config that waits for its first probes and its next hops.
-struct Change {
-    candidate: Candidate,
-    prepared: Result<()>,
-    deadline: Instant,
-    waiting: Vec<control::Reply>,
-}
-
 struct Daemon<'a> {
     origin: Origin,
     state: &'a StateDir,
@@ -196,111 +186,6 @@ impl Daemon<'_> {
             );
         }
         Ok(())
-    }
-
-    /// Lets readers see the present state, and the network what it can serve.
-    async fn show(&mut self) -> Result<()> {
-        let Balancer { in_force: Some(in_force), kernel, .. } = &self.balancer else {
-            return Ok(());
-        };
-        if self.presence == Presence::Joining && self.fleet.peers().have_settled() {
-            self.presence.change(Presence::Joined, &kernel.pins)?;
-        }
-        let snapshot = Snapshot {
-            config: in_force.config.clone(),
-            plan: in_force.plan.clone(),
-            ledger: self.balancer.ledger.clone(),
-            topology: self.balancer.topology.clone(),
-            store: kernel.store.clone(),
-            shared: kernel.shared().context("no program is loaded")?.clone(),
-            attachment: kernel.attachment().context("no program is loaded")?.clone(),
-            clock: kernel.clock()?,
-            presence: self.presence,
-            peers: self.fleet.peers().clone(),
-            reloads: self.reloads.clone(),
-            timings: self.balancer.monitor.timings(),
-            etcd: self.origin.progress(),
-        };
-        let announced = self.announcer.follow(&snapshot, &kernel.pins).await;
-        self.shown.send_if_modified(|shown| {
-            let is_news = shown.as_ref().is_none_or(|shown| shown.differs(&snapshot));
-            *shown = Some(snapshot);
-            is_news
-        });
-        announced
-    }
-
-    async fn attend(&mut self, present: bool) -> Result<(), control::Failure> {
-        let next = if present { Presence::Joining } else { Presence::Left };
-        if present == (self.presence == Presence::Left) {
-            self.presence.change(next, &self.balancer.kernel.pins)?;
-            log::info!("{}", if present { "joining" } else { "leaving; forwarding goes on" });
-        }
-        Ok(self.show().await?)
-    }
-
-    async fn begin(&mut self, candidate: Candidate, waiting: Vec<control::Reply>) {
-        let prepared = self.listeners.open(&candidate.config, &self.fleet).await;
-        let prepared = prepared.and_then(|()| self.fleet.prepare(&candidate.config));
-        let prepared = prepared.and(self.balancer.prepare(Some(candidate.config.clone())));
-        self.change = Some(Change {
-            candidate,
-            prepared,
-            deadline: Instant::now() + NEXT_HOP_PATIENCE,
-            waiting,
-        });
-    }
-
-    /// Puts a change in force once it has settled, and starts the next. Only a failed start is an error.
-    async fn advance(&mut self) -> Result<()> {
-        let settled = |change: &mut Change| {
-            change.prepared.is_err()
-                || self
-                    .balancer
-                    .has_settled(&change.candidate.config, Instant::now() >= change.deadline)
-        };
-        if let Some(Change { candidate, prepared, waiting, .. }) = self.change.take_if(settled) {
-            let starting = !self.balancer.is_ready();
-            let config = candidate.config.clone();
-            let outcome =
-                self.balancer.switch_to(candidate, prepared).map(|()| self.fleet.follow(&config));
-            if starting {
-                self.origin.conclude(&outcome);
-                outcome?;
-                _ = self.show().await;
-                log::info!("ready");
-                self.supervisor.ready();
-            } else {
-                self.conclude(&outcome, waiting).await;
-            }
-        }
-        if self.change.is_none() && !self.queued.is_empty() {
-            let waiting = self.queued.drain(..).flatten().collect();
-            match self.origin.read() {
-                Ok(candidate) => self.begin(candidate, waiting).await,
-                Err(error) => self.conclude(&Err(error), waiting).await,
-            }
-        }
-        Ok(())
-    }
-
-    async fn conclude(&mut self, reload: &Result<()>, waiting: Vec<control::Reply>) {
-        self.reloads.error = reload.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(error) = &self.reloads.error {
-            self.reloads.failed += 1;
-            log::error!("the reload failed, and nothing has changed: {error}");
-        } else {
-            self.reloads.succeeded += 1;
-            log::info!("reloaded");
-        }
-        self.origin.conclude(reload);
-        if let Some(in_force) = &self.balancer.in_force {
-            self.listeners.keep(&in_force.config, &self.fleet).await;
-        }
-        _ = self.show().await;
-        for reply in waiting {
-            _ = reply.send(reload.as_ref().map_err(control::Failure::from).copied());
-        }
     }
 
     /// The daemon does this itself, since only it may see the mount that its pins are in.

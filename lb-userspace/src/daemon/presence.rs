@@ -3,7 +3,11 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::{Kernel, Pins};
+use super::Daemon;
+use crate::{
+    control,
+    kernel::{Kernel, Pins},
+};
 
 /// The pin that keeps it across restarts.
 const PRESENCE: &str = "presence";
@@ -30,5 +34,17 @@ impl Presence {
         pins.save(PRESENCE, &next)?;
         *self = next;
         Ok(())
+    }
+}
+
+impl Daemon<'_> {
+    /// `join` or `leave`.
+    pub(super) async fn attend(&mut self, present: bool) -> Result<(), control::Failure> {
+        let next = if present { Presence::Joining } else { Presence::Left };
+        if present == (self.presence == Presence::Left) {
+            self.presence.change(next, &self.balancer.kernel.pins)?;
+            log::info!("{}", if present { "joining" } else { "leaving; forwarding goes on" });
+        }
+        Ok(self.show().await?)
     }
 }

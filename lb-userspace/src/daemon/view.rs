@@ -7,7 +7,7 @@ use lb_common::{ids::ServiceId, net::Family};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Presence;
+use super::{Daemon, Presence, balancer::Balancer};
 use crate::{
     config::{Config, Service},
     etcd,
@@ -84,5 +84,39 @@ impl View {
     pub async fn next(&mut self) -> Result<Snapshot> {
         self.0.changed().await.context("the daemon is exiting")?;
         self.latest().await
+    }
+}
+
+impl Daemon<'_> {
+    /// Lets readers see the present state, and the network what it can serve.
+    pub(super) async fn show(&mut self) -> Result<()> {
+        let Balancer { in_force: Some(in_force), kernel, .. } = &self.balancer else {
+            return Ok(());
+        };
+        if self.presence == Presence::Joining && self.fleet.peers().have_settled() {
+            self.presence.change(Presence::Joined, &kernel.pins)?;
+        }
+        let snapshot = Snapshot {
+            config: in_force.config.clone(),
+            plan: in_force.plan.clone(),
+            ledger: self.balancer.ledger.clone(),
+            topology: self.balancer.topology.clone(),
+            store: kernel.store.clone(),
+            shared: kernel.shared().context("no program is loaded")?.clone(),
+            attachment: kernel.attachment().context("no program is loaded")?.clone(),
+            clock: kernel.clock()?,
+            presence: self.presence,
+            peers: self.fleet.peers().clone(),
+            reloads: self.reloads.clone(),
+            timings: self.balancer.monitor.timings(),
+            etcd: self.origin.progress(),
+        };
+        let announced = self.announcer.follow(&snapshot, &kernel.pins).await;
+        self.shown.send_if_modified(|shown| {
+            let is_news = shown.as_ref().is_none_or(|shown| shown.differs(&snapshot));
+            *shown = Some(snapshot);
+            is_news
+        });
+        announced
     }
 }

@@ -8,19 +8,21 @@ mod tests;
 mod udp;
 mod zone;
 
-use std::{io, net::SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use socket2::{Domain, Socket, Type};
 use tokio::sync::watch;
 use zone::Zone;
 
-use crate::daemon::{Server, View};
+use crate::{
+    daemon::View,
+    task::{self, Task},
+};
 
-pub fn listen(address: SocketAddr, mut view: View) -> Result<Server> {
+pub fn listen(address: SocketAddr, mut view: View) -> Result<Task> {
     let datagrams = udp::bind(address).context("UDP")?;
-    let streams = tcp::bind(address).context("TCP")?;
-    Ok(Server::new(tokio::spawn(async move {
+    let streams = task::listen(address).context("TCP")?;
+    Ok(task::spawn(async move {
         // Until the daemon is ready, queries wait in the sockets.
         let Ok(first) = view.latest().await else { return };
         let (publish, zone) = watch::channel(Zone::new(&first, &Zone::default()));
@@ -34,16 +36,7 @@ pub fn listen(address: SocketAddr, mut view: View) -> Result<Server> {
         tokio::select! {
             () = follow => {}
             () = udp::serve(&datagrams, &zone) => {}
-            () = tcp::serve(&streams, &zone) => {}
+            () = tcp::serve(streams, &zone) => {}
         }
-    })))
-}
-
-/// One that takes both families if it is bound to `[::]`, whatever the host's default.
-fn socket(address: SocketAddr, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    Ok(socket)
+    }))
 }

@@ -1,52 +1,30 @@
 //! DNS over TCP.
 
-use std::{collections::VecDeque, io, net::SocketAddr, time::Duration};
+use std::{io, time::Duration};
 
-use socket2::Type;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::watch,
-    time::{sleep, timeout},
+    time::timeout,
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     answer::{Transport, reply},
     zone::Zone,
 };
+use crate::task;
 
-/// One more pushes out the oldest, so that idle clients cannot keep others from an answer.
 const MOST_CLIENTS: usize = 256;
 /// For one query and its reply.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = super::socket(address, Type::STREAM)?;
-    socket.set_reuse_address(true)?;
-    socket.set_tcp_nodelay(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(1024)?;
-    TcpListener::from_std(socket.into())
-}
-
-pub async fn serve(listener: &TcpListener, zone: &watch::Receiver<Zone>) {
-    let mut clients = VecDeque::<AbortOnDropHandle<()>>::new();
-    loop {
-        let Ok((mut stream, _)) = listener.accept().await else {
-            // Descriptors have run out.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        clients.retain(|client| !client.is_finished());
-        if clients.len() == MOST_CLIENTS {
-            clients.pop_front();
-        }
+pub async fn serve(listener: TcpListener, zone: &watch::Receiver<Zone>) {
+    let serve = |mut stream| {
         let zone = zone.clone();
-        clients.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, &zone)).await {}
-        })));
-    }
+        async move { while let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, &zone)).await {} }
+    };
+    task::accept(listener, MOST_CLIENTS, serve).await;
 }
 
 async fn exchange(stream: &mut TcpStream, zone: &watch::Receiver<Zone>) -> io::Result<()> {

@@ -25,7 +25,7 @@ use super::{
 const LONGEST_QUERY: usize = 4096;
 
 pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = super::socket(address, Type::DGRAM)?;
+    let socket = crate::task::socket(address, Type::DGRAM)?;
     match address {
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,

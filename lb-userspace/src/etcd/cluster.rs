@@ -1,24 +1,18 @@
 //! Where etcd is, and how to prove who is who.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    str::FromStr,
-    sync::Arc,
-};
+use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use hyper::Uri;
 use tokio_rustls::{
     TlsConnector,
-    rustls::{
-        ClientConfig, RootCertStore,
-        crypto::ring,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
+    rustls::pki_types::{PrivateKeyDer, pem::PemObject},
 };
 
-use crate::control::Failure;
+use crate::{
+    control::Failure,
+    tls::{certificates, trusting},
+};
 
 const PORT: u16 = 2379;
 
@@ -85,18 +79,7 @@ impl Follow {
 impl Credentials {
     /// It reads the files each time, so that renewed certificates need no restart.
     pub fn connector(&self) -> Result<TlsConnector> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca {
-            Some(path) => certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        #[expect(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, and is the one built in"
-        )]
-        let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let builder = trusting(self.ca.as_deref())?;
         let config = match &self.cert {
             None => builder.with_no_client_auth(),
             Some(path) => {
@@ -115,14 +98,6 @@ impl Credentials {
         };
         Ok(Arc::new(config).into())
     }
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read certificates from {}", path.display()))?;
-    ensure!(!all.is_empty(), "{} has no certificate; give a PEM file", path.display());
-    Ok(all)
 }
 
 #[derive(Clone, Debug)]

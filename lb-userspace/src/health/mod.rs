@@ -22,10 +22,15 @@ pub use probe::Probe;
 use probe::{Prober, Pulse};
 use serde::{Deserialize, Serialize};
 pub use timings::{Tally, Timings};
-use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
+use tokio::{sync::mpsc, time::Instant};
 pub use verdict::Verdict;
 
-use crate::{agent::State, config::Service, kernel::Diversions};
+use crate::{
+    agent::State,
+    config::Service,
+    kernel::Diversions,
+    task::{self, Task},
+};
 
 /// A probe that has no verdict yet is missing.
 pub type Verdicts = HashMap<Probe, Verdict>;
@@ -53,21 +58,6 @@ pub enum News {
 pub struct Findings {
     pub verdicts: Vec<(Probe, Verdict)>,
     pub advice: Vec<(Advisor, Heard)>,
-}
-
-/// It ends when this is dropped.
-struct Task(AbortHandle);
-
-impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 pub struct Monitor {
@@ -146,7 +136,7 @@ impl Monitor {
 
         for advisor in prune(advisors, &mut self.advisors, &mut self.advice) {
             let heard = self.advice.get(&advisor).cloned().unwrap_or_default();
-            self.advisors.insert(advisor, Task::spawn(advisor.poll(heard, self.reports.clone())));
+            self.advisors.insert(advisor, task::spawn(advisor.poll(heard, self.reports.clone())));
         }
         let mut connectors = tls::Connectors::default();
         let pulses = Arc::make_mut(&mut self.timings.pulses);
@@ -161,7 +151,7 @@ impl Monitor {
                 tally: self.timings.tally.clone(),
             };
             pulses.insert(probe.clone(), pulse.clone());
-            self.probes.insert(probe, Task::spawn(work.repeat(up, pulse, self.reports.clone())));
+            self.probes.insert(probe, task::spawn(work.repeat(up, pulse, self.reports.clone())));
         }
         Ok(())
     }

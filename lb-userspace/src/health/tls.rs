@@ -2,21 +2,23 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio_rustls::{
     TlsConnector,
     rustls::{
-        ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+        DigitallySignedStruct, Error, SignatureScheme,
         client::{
             Resumption,
             danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         },
-        crypto::{CryptoProvider, ring},
-        pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+        pki_types::{CertificateDer, ServerName, UnixTime},
     },
 };
 
-use crate::config::{Method, Tls};
+use crate::{
+    config::{Method, Tls},
+    tls::{builder, provider, trusting},
+};
 
 /// Reads each set of roots once, however many backends use it.
 #[derive(Default)]
@@ -36,32 +38,13 @@ impl Connectors {
     }
 }
 
-#[expect(
-    deprecated,
-    reason = "it lacks post-quantum key exchange, and a probe has no secret to keep"
-)]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
-
 fn connector(tls: &Tls, protocol: &str) -> Result<TlsConnector> {
-    let builder = ClientConfig::builder_with_provider(provider().into())
-        .with_safe_default_protocol_versions()?;
-    let trusting = |certificates: Vec<_>| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        builder.clone().with_root_certificates(roots)
-    };
     let mut config = match tls {
         Tls::Unverified => {
-            builder.clone().dangerous().with_custom_certificate_verifier(Arc::new(Credulous))
+            builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Credulous))
         }
-        Tls::SystemRoots => trusting(rustls_native_certs::load_native_certs().certs),
-        Tls::CaFile(path, _) => trusting(
-            CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .with_context(|| format!("cannot read {}", path.display()))?,
-        ),
+        Tls::SystemRoots => trusting(None)?,
+        Tls::CaFile(path, _) => trusting(Some(path))?,
     }
     .with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];

@@ -42,9 +42,9 @@ impl Arrays {
             map.pin(&pins.path(pin))?;
             loader.map_pin_path(section, pins.path(pin));
         }
-        let loaded = loader.load(bytemuck::cast_slice(&self.resized_object()?));
+        let object = loader.load(bytemuck::cast_slice(&self.resized_object()?));
         names.iter().try_for_each(|(_, pin)| pins.remove(pin))?;
-        loaded.context("cannot make the program's maps")
+        object.context("cannot make the program's maps")
     }
 
     /// In words, so that it is aligned.

@@ -18,13 +18,12 @@ use lb_common::{
     time::Tick,
 };
 use nix::time::{ClockId, clock_getres};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Clock, Shared, arrays::Arrays, events::Events, layout::Layout, pins::Pins, steering::Room,
+    Clock, Shared, arrays::Arrays, events, layout::Layout, pins::Pins, steering::Room,
     store::Store, tap,
 };
-use crate::plan::Plan;
+use crate::{plan::Plan, task::Task};
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("BALANCER_OBJECT"));
 
@@ -43,8 +42,8 @@ pub struct Program {
     /// The kernel empties a map of programs once no process or pin holds it.
     pub stages_pin: String,
     pub shared: Arc<Shared>,
-    _events: Option<Events>,
-    tap: Option<AbortOnDropHandle<()>>,
+    _events: Option<Task>,
+    tap: Option<Task>,
 }
 
 impl Program {
@@ -77,7 +76,7 @@ impl Program {
             ("ACCESS", blueprint.access.len()),
         ];
 
-        let level = Events::level();
+        let level = events::level();
         let mut loader = EbpfLoader::new();
         // The program reads no kernel structure, so it needs none of the kernel's type information.
         loader.btf(None).override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
@@ -118,7 +117,7 @@ impl Program {
         let stages = object.take_map("STAGES").context("STAGES")?;
         let stages_pin = format!("stages-{}", named::<Xdp>(&mut object, main)?.info()?.id());
         let (shared, events) =
-            (Shared::take(&mut object, &mut arrays)?.into(), Events::relay(&mut object)?);
+            (Shared::take(&mut object, &mut arrays)?.into(), events::relay(&mut object)?);
         let mut program =
             Self { object, arrays, main, stages, stages_pin, shared, _events: events, tap: None };
         for (stage, name) in [(Stage::LongWay, LONG_WAY), (Stage::Untapped, entry)] {

@@ -9,9 +9,9 @@ use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::mpsc,
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Clock, mapped::Mapped};
+use crate::task::{self, Task};
 
 /// A burst of some 5,000 packets of full size.
 const RING: usize = 16 << 20;
@@ -46,7 +46,7 @@ pub fn relay(
     object: &mut aya::Ebpf,
     Tapping { tap, reader }: Tapping,
     clock: Clock,
-) -> Result<AbortOnDropHandle<()>> {
+) -> Result<Task> {
     let settings = Mapped::take(object, "TAP")?;
     settings.write(0, &[Tap { renewed: clock.now().bits().into(), ..tap }]);
     let ring = RingBuf::try_from(object.take_map("REPORTS").context("REPORTS")?)?;
@@ -76,7 +76,7 @@ pub fn relay(
             }
         }
     };
-    Ok(AbortOnDropHandle::new(tokio::spawn(async {
+    Ok(task::spawn(async {
         tokio::select! { () = renew => {}, () = carry => {} }
-    })))
+    }))
 }

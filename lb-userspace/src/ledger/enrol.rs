@@ -19,6 +19,8 @@ use crate::{
     config::{Backend, Config, Service},
 };
 
+type ByName<'a> = HashMap<&'a str, &'a Service>;
+
 /// The numbers from 1 to `last` that are not `taken`.
 fn vacancies(taken: HashSet<u32>, last: u32) -> impl Iterator<Item = u32> {
     (1..=last).filter(move |number| !taken.contains(number))
@@ -70,8 +72,9 @@ impl Ledger {
         now: Moment,
     ) -> Result<()> {
         self.enrol_services(config);
-        self.enrol_backends(config, now)?;
-        self.enrol_addresses(config, sources, now)?;
+        let services = config.services.iter().map(|service| (&*service.name, service)).collect();
+        self.enrol_backends(config, &services, now)?;
+        self.enrol_addresses(config, &services, sources, now)?;
         for name in links {
             let id = u16::try_from(self.links.len() + 1)
                 .context("too many interfaces have come and gone")?;
@@ -121,7 +124,7 @@ impl Ledger {
         }
     }
 
-    fn enrol_backends(&mut self, config: &Config, now: Moment) -> Result<()> {
+    fn enrol_backends(&mut self, config: &Config, services: &ByName, now: Moment) -> Result<()> {
         let mut absent = self.backend_ids();
         let mut vacant =
             vacancies(self.backends.keys().map(|id| id.0).collect(), (1 << BackendId::BITS) - 1);
@@ -142,7 +145,7 @@ impl Ledger {
             }
         }
         if !absent.is_empty() {
-            self.retire(&absent.into_values().collect(), &arrivals, config, now);
+            self.retire(&absent.into_values().collect(), &arrivals, services, now);
         }
         Ok(())
     }
@@ -151,11 +154,9 @@ impl Ledger {
         &mut self,
         absent: &BTreeSet<BackendId>,
         arrivals: &[(BackendId, &Service, &Backend)],
-        config: &Config,
+        services: &ByName,
         now: Moment,
     ) {
-        let services: HashMap<_, _> =
-            config.services.iter().map(|service| (&service.name, service)).collect();
         let arrivals: HashMap<_, _> =
             arrivals.iter().map(|&(id, service, backend)| (id, (service, backend))).collect();
         let server = |record: &BackendRecord| {
@@ -186,7 +187,7 @@ impl Ledger {
             }
             // An edit that removes a backend may also say how long it gets.
             if let Some(service) = services
-                .get(&old.identity.service)
+                .get(&*old.identity.service)
                 .filter(|it| old.tenure.is_configured() && it.protocol == old.identity.protocol)
             {
                 old.tenure = Tenure::of(service);
@@ -203,6 +204,7 @@ impl Ledger {
     fn enrol_addresses(
         &mut self,
         config: &Config,
+        services: &ByName,
         sources: &BTreeSet<IpAddr>,
         now: Moment,
     ) -> Result<()> {
@@ -245,16 +247,14 @@ impl Ledger {
                 });
             }
         }
-        let services: HashMap<_, _> =
-            config.services.iter().map(|service| (&service.name, service)).collect();
         for Identity { service, mode, protocol, .. } in
             self.backends.values().filter(|it| it.successor.is_some()).map(|it| &it.identity)
         {
-            for vip in &services[service].vips {
+            for vip in &services[&**service].vips {
                 let table = Geometry::index(mode.kind(), *protocol);
                 self.addresses
                     .entry(*vip)
-                    .and_modify(|record| record.tables[table] = Tenure::of(services[service]));
+                    .and_modify(|record| record.tables[table] = Tenure::of(services[&**service]));
             }
         }
         Ok(())

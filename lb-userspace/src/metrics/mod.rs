@@ -6,12 +6,7 @@
 mod families;
 mod page;
 
-use std::{
-    collections::VecDeque,
-    net::{self, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use axum::{
@@ -19,7 +14,6 @@ use axum::{
     body::Bytes,
     http::{StatusCode, header},
     routing::get,
-    serve::Listener,
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
@@ -29,11 +23,12 @@ use tokio::{
     task::spawn_blocking,
     time::timeout,
 };
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::daemon::{Server, View};
+use crate::{
+    daemon::View,
+    task::{self, Task},
+};
 
-/// One more ends the oldest connection, so that idle clients cannot lock Prometheus out.
 const MOST_CLIENTS: usize = 64;
 /// For a client to ask, and to read the answer.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -44,17 +39,15 @@ const MOST_UNREAD: usize = 256 << 20;
 /// A client's wish for a page.
 type Order = oneshot::Sender<Bytes>;
 
-pub fn listen(address: SocketAddr, view: View) -> Result<Server> {
-    let listener = net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    let listener = TcpListener::from_std(listener)?;
+pub fn listen(address: SocketAddr, view: View) -> Result<Task> {
+    let listener = task::listen(address)?;
     let (orders, ordered) = mpsc::channel(MOST_CLIENTS);
-    Ok(Server::new(tokio::spawn(async move {
+    Ok(task::spawn(async move {
         tokio::select! {
             () = accept(listener, router(orders)) => {}
             Err(error) = publish(&view, ordered) => log::warn!("`metrics` has stopped: {error:#}"),
         }
-    })))
+    }))
 }
 
 fn router(orders: mpsc::Sender<Order>) -> Router {
@@ -69,20 +62,14 @@ fn router(orders: mpsc::Sender<Order>) -> Router {
         .fallback((StatusCode::NOT_FOUND, "Weir's metrics are at /metrics\n"))
 }
 
-async fn accept(mut listener: TcpListener, router: Router) {
+async fn accept(listener: TcpListener, router: Router) {
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true).max_buf_size(LONGEST_REQUEST);
-    let mut clients = VecDeque::<AbortOnDropHandle<_>>::new();
-    loop {
-        let (stream, _) = Listener::accept(&mut listener).await;
-        clients.retain(|client| !client.is_finished());
-        if clients.len() == MOST_CLIENTS {
-            clients.pop_front();
-        }
+    let serve = |stream| {
         let service = TowerToHyperService::new(router.clone());
-        let exchange = timeout(PATIENCE, http.serve_connection(TokioIo::new(stream), service));
-        clients.push_back(AbortOnDropHandle::new(tokio::spawn(exchange)));
-    }
+        timeout(PATIENCE, http.serve_connection(TokioIo::new(stream), service))
+    };
+    task::accept(listener, MOST_CLIENTS, serve).await;
 }
 
 /// Writes one page at a time, for all who asked before it was begun. So none is ever stale.

@@ -132,9 +132,11 @@ impl Report {
 fn title(scenario: &Scenario) -> String {
     let count = scenario.backends.len();
     let name = scenario.service.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-    let plural = if count == 1 { "" } else { "s" };
-    let mut parts =
-        vec![format!("{name}{count} backend{plural} at {:.0}% load", scenario.load * 100.0)];
+    let mut parts = vec![format!(
+        "{name}{} at {:.0}% load",
+        crate::cli::counted(count, "backend"),
+        scenario.load * 100.0
+    )];
     let speeds = || scenario.backends.iter().map(|backend| backend.speed);
     let (slowest, fastest) = (speeds().fold(f64::MAX, f64::min), speeds().fold(0.0, f64::max));
     if slowest < fastest {

@@ -22,10 +22,7 @@ use serde::{Deserialize, Serialize};
 use subscriber::Subscriber;
 use tokio::sync::watch;
 
-use crate::{
-    config::Config,
-    daemon::{Server, View},
-};
+use crate::{config::Config, daemon::View, task::Task};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Status {
@@ -97,7 +94,7 @@ pub struct Fleet {
     key: watch::Sender<Option<Key>>,
     /// The key of the config that is to come.
     coming: Option<Key>,
-    subscriptions: BTreeMap<SocketAddr, (Shown, Server)>,
+    subscriptions: BTreeMap<SocketAddr, (Shown, Task)>,
     peers: Peers,
 }
 
@@ -117,7 +114,7 @@ impl Fleet {
         Credentials { instance: self.instance, key: self.key.subscribe() }
     }
 
-    pub fn listen(&self, address: SocketAddr) -> Result<Server> {
+    pub fn listen(&self, address: SocketAddr) -> Result<Task> {
         publisher::listen(address, self.credentials(), self.view.clone())
     }
 

@@ -7,16 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
+use futures_util::future::join;
 use lb_common::{
     flow::{Kind, LEASE, Table},
     journal::Journal,
     time::{Tick, Ticks},
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{net::TcpStream, sync::mpsc, time::sleep};
 
 use super::{
     channel::{Channel, Credentials, End, HEARTBEAT, LONGEST_MESSAGE},
@@ -24,8 +21,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    daemon::{Server, Snapshot, View},
+    daemon::{Snapshot, View},
     kernel::Mapped,
+    task::{self, Task},
 };
 
 /// How long a new flow may wait before it is sent.
@@ -33,35 +31,30 @@ const POLL: Duration = Duration::from_millis(5);
 /// A turn reads this much of each journal, and walks this many slots.
 const CHANGES: usize = 4096;
 const SLOTS: u32 = 16_384;
-/// A handshake gives way once this many later ones have begun.
 const MOST_HANDSHAKES: usize = 256;
 
-pub fn listen(address: SocketAddr, credentials: Credentials, view: View) -> Result<Server> {
-    let listener = std::net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    let mut listener = TcpListener::from_std(listener)?;
-    Ok(Server::new(tokio::spawn(async move {
-        let (mut handshakes, mut streams) = (JoinSet::new(), JoinSet::new());
-        let mut waiting = std::collections::VecDeque::new();
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut listener) => {
-                    waiting.push_back(handshakes.spawn(greet(stream, peer, credentials.clone())));
-                    waiting.drain(..waiting.len().saturating_sub(MOST_HANDSHAKES)).for_each(|it| it.abort());
-                }
-                Some(greeted) = handshakes.join_next() => if let Ok(Some(channel)) = greeted {
-                    streams.spawn(publish(channel, view.clone()));
-                },
-                Some(ended) = streams.join_next() => log::debug!("a sync stream has ended: {ended:?}"),
-            }
+pub fn listen(address: SocketAddr, credentials: Credentials, view: View) -> Result<Task> {
+    let listener = task::listen(address)?;
+    let (door, mut admitted) = mpsc::unbounded_channel();
+    let greet = move |stream| greet(stream, credentials.clone(), door.clone());
+    // Those that have proved the key no longer count among the handshakes.
+    let stream = async move {
+        let mut streams = Vec::<Task>::new();
+        while let Some(channel) = admitted.recv().await {
+            streams.retain(|stream| !stream.is_finished());
+            streams.push(task::spawn(publish(channel, view.clone())));
         }
-    })))
+    };
+    Ok(task::spawn(join(task::accept(listener, MOST_HANDSHAKES, greet), stream)))
 }
 
 /// Strangers can make it fail as often as they like, so only the other end warns of that.
-async fn greet(stream: TcpStream, peer: SocketAddr, credentials: Credentials) -> Option<Channel> {
-    let opened = Channel::open(stream, End::Publisher, credentials).await;
-    opened.inspect_err(|error| log::debug!("{peer} may not subscribe: {error:#}")).ok()?
+async fn greet(stream: TcpStream, credentials: Credentials, door: mpsc::UnboundedSender<Channel>) {
+    match Channel::open(stream, End::Publisher, credentials).await {
+        Ok(Some(channel)) => _ = door.send(channel),
+        Ok(None) => {}
+        Err(error) => log::debug!("a sync subscriber was refused: {error:#}"),
+    }
 }
 
 async fn publish(mut channel: Channel, view: View) -> Result<()> {

@@ -18,7 +18,10 @@ use super::{
     merge::Merger,
     record::{CAUGHT_UP, Names, Record},
 };
-use crate::daemon::{Server, View};
+use crate::{
+    daemon::View,
+    task::{self, Task},
+};
 
 const RETRY: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,12 +36,12 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn start(address: SocketAddr, credentials: Credentials, view: View) -> (Shown, Server) {
+    pub fn start(address: SocketAddr, credentials: Credentials, view: View) -> (Shown, Task) {
         let peer =
             Peer { address, state: State::Connecting, reason: None, received: 0, skipped: 0 };
         let shown = Arc::new(Mutex::new(Some(peer)));
         let subscriber = Self { address, credentials, view, shown: shown.clone() };
-        (shown, Server::new(tokio::spawn(subscriber.run())))
+        (shown, task::spawn(subscriber.run()))
     }
 
     fn show(&self, change: impl FnOnce(&mut Peer)) {

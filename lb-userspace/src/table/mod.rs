@@ -93,9 +93,9 @@ impl Rendered {
 }
 
 /// Whether they differ only in who is live.
-pub fn are_kin(these: &[Member], those: &[Member]) -> bool {
+pub fn are_kin(ours: &[Member], theirs: &[Member]) -> bool {
     let entry = |member: &Member| (member.identity, member.weight);
-    these.iter().map(entry).eq(those.iter().map(entry))
+    ours.iter().map(entry).eq(theirs.iter().map(entry))
 }
 
 /// The kinds of table. Schedulers of one kind share them.

@@ -134,12 +134,13 @@ impl<const M: u32> Track<M> {
 
     /// Fills the free slots.
     fn race(&self, table: &mut [u16], mut runners: Vec<Runner>, window: u64) {
-        let mut owned = vec![0; runners.last().map_or(0, |last| usize::from(last.position) + 1)];
-        table
-            .iter()
-            .filter(|&&owner| owner != FREE)
-            .for_each(|&owner| owned[usize::from(owner)] += 1);
-        let mut free = M - owned.iter().sum::<u32>();
+        // The free slots are counted past the last runner's.
+        let past = runners.last().map_or(0, |last| last.position + 1);
+        let mut owned = vec![0_u32; usize::from(past) + 1];
+        for &owner in &*table {
+            owned[usize::from(owner.min(past))] += 1;
+        }
+        let mut free = owned[usize::from(past)];
         for runner in &mut runners {
             runner.owned = owned[usize::from(runner.position)];
         }
@@ -213,17 +214,19 @@ impl<const M: u32> Track<M> {
     ) {
         let steps = &self.order[runners[0].probes..];
         let steps = &steps[..steps.len().min((window as usize).div_ceil(runners.len()))];
-        hits.resize(steps.len() * runners.len(), Hit(0));
-        let mut count = 0;
         for &step in steps {
-            for (index, runner) in runners.iter().enumerate() {
-                // No branch could predict this.
-                let slot = Self::slot(runner, step);
-                hits[count] = Hit::new(0, index, slot);
-                count += usize::from(table[slot] == FREE);
+            for (first, group) in (0..).step_by(64).zip(runners.chunks(64)) {
+                // A branch for each probe could not be predicted.
+                let finds_free = |runner| u64::from(table[Self::slot(runner, step)] == FREE);
+                let mut lucky =
+                    group.iter().rev().fold(0, |all, runner| all << 1 | finds_free(runner));
+                while lucky != 0 {
+                    let index = first + lucky.trailing_zeros() as usize;
+                    hits.push(Hit::new(0, index, Self::slot(&runners[index], step)));
+                    lucky &= lucky - 1;
+                }
             }
         }
-        hits.truncate(count);
         for runner in runners {
             runner.probes += steps.len();
         }
