@@ -58,23 +58,21 @@ impl Vip {
     ) -> Option<ServiceId> {
         let point = Listener::point(protocol, port.number());
         let likely = &self.firsts[opaque(protocol as usize) % 2];
-        if likely.service != ServiceId::NONE && (likely.first..=likely.last).contains(&point) {
+        if likely.service != ServiceId::NONE && likely.covers(point) {
             return Some(likely.service);
         }
         let Span { mut first, mut count } = self.listeners;
-        // A VIP has at most 2^17 listeners.
-        for _ in rounds(18) {
-            let candidate = listener(first + count / 2).filter(|_| count > 0)?;
-            if point < candidate.first {
-                count /= 2;
-            } else if point > candidate.last {
-                first += count / 2 + 1;
-                count -= count / 2 + 1;
-            } else {
-                return Some(candidate.service);
+        // A binary search for the last that starts at or before it. A VIP has at most 2^17.
+        for _ in rounds(17) {
+            if count <= 1 {
+                break;
             }
+            let half = count / 2;
+            let is_past = listener(first + half)?.first.wrapping_sub(point + 1).cast_signed() >> 31;
+            first += half & opaque(is_past.cast_unsigned() as usize) as u32;
+            count -= half;
         }
-        None
+        listener(first).filter(|it| count > 0 && it.covers(point)).map(|it| it.service)
     }
 }
 
@@ -105,6 +103,11 @@ pub struct Listener {
 }
 
 impl Listener {
+    #[inline(always)]
+    const fn covers(&self, point: u32) -> bool {
+        self.first <= point && point <= self.last
+    }
+
     /// Puts the ports of both protocols on one line.
     #[inline(always)]
     pub const fn point(protocol: Protocol, port: u16) -> u32 {

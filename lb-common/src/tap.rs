@@ -28,23 +28,23 @@ impl Filter {
     pub fn matches(&self, key: &Key, service: ServiceId, backend: &Backend) -> bool {
         let ([first, second], [first_mask, second_mask]) = (key.client.0, self.client_mask.0);
         let has_own_port = backend.mode.kind() == Kind::Nat && backend.port != Port::SAME;
+        let port = if has_own_port { backend.port } else { key.ports.destination() };
         self.other_families & u64::from(key.family.bit()) == 0
             && Address([first & first_mask, second & second_mask]) == self.client
             && (self.client_port == Port::SAME || self.client_port == key.ports.source())
             && (self.service == ServiceId::NONE || self.service == service)
             && (self.backend == Address::default() || self.backend == backend.address)
-            && (self.backend_port == Port::SAME
-                || !has_own_port
-                || self.backend_port == backend.port)
+            && (self.backend_port == Port::SAME || self.backend_port == port)
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tap {
-    /// The [`Tick`](crate::time::Tick) at which the daemon last vouched for a reader. It is the
-    /// first word, so that it can be renewed alone.
+    /// The [`Tick`](crate::time::Tick) at which the daemon last vouched for a reader.
     pub renewed: u64,
+    /// How many reports have found no room.
+    pub missed: u64,
     pub filter: Filter,
     /// How many bytes of each frame to keep. It is less than [`Tap::ROOM`].
     pub length: u32,
@@ -80,6 +80,4 @@ pub struct Report {
     pub is_reply: u32,
     /// A position in [`Reason::ALL`](crate::counters::Reason::ALL), or past them if it was not dropped.
     pub reason: u32,
-    /// How many of this CPU's reports have found no room since its last.
-    pub missed: u64,
 }

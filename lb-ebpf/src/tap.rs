@@ -13,7 +13,7 @@ use lb_common::{
     settings::Features,
     tap::{Look, Report, Tap},
     time::{Tick, Ticks},
-    word::opaque,
+    word::{Word, opaque},
 };
 
 use crate::{
@@ -130,8 +130,10 @@ subprogram! {
         let length = size_of::<Report>() + first + opaque(report.after.kept as usize) % Tap::ROOM;
         // SAFETY: the draft has no gaps, and is at least that long.
         let bytes = unsafe { core::slice::from_raw_parts(core::ptr::from_ref(draft).cast::<u8>(), length) };
-        let missed = if REPORTS.output::<[u8]>(bytes, 0).is_ok() { 0 } else { draft.report.missed + 1 };
-        draft.report.missed = missed;
+        if REPORTS.output::<[u8]>(bytes, 0).is_err() {
+            // SAFETY: the map outlives the program, and everyone takes this field for a word.
+            unsafe { &*(&raw const (*TAP.get_ptr(0)?).missed).cast::<Word>() }.add(1);
+        }
         Some(())
     }
 }

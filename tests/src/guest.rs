@@ -203,6 +203,14 @@ fn every_feature_loads() {
     rig.weir.wait_until_ready();
     assert_eq!(rig.weir.status()["tables"][0]["limit"], 2000);
 
+    rig.weir.share_flows(
+        ([10, 0, 0, 2], 7400).into(),
+        &[([10, 0, 0, 2], 7400).into()],
+        &"k".repeat(32),
+    );
+    rig.weir.reload();
+    rig.weir.run("capture --duration 1ms -w /dev/null");
+
     let strips_tags = || rig.weir.namespace.run("ethtool -k eth0").contains("rx-vlan-offload: on");
     assert!(!strips_tags());
     rig.weir.run("detach");

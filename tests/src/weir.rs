@@ -167,6 +167,13 @@ impl Weir {
         serde_json::from_value(self.json(&format!("flows {filters}"))).expect("flows is a list")
     }
 
+    /// Turns `metrics` on by a reload, and returns the page.
+    #[track_caller]
+    pub fn scrape(&mut self) -> String {
+        self.edit(|config| config["metrics"] = json!("127.0.0.1:9180"));
+        self.namespace.run("curl -sS --noproxy * http://127.0.0.1:9180/metrics")
+    }
+
     /// Sets `sync`, without reloading.
     pub fn share_flows(&mut self, listen: SocketAddr, peers: &[SocketAddr], key: &str) {
         let key_file = self.folder().join("sync.key");

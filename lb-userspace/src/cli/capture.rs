@@ -6,21 +6,29 @@ use std::{
     net::SocketAddr,
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::PathBuf,
+    thread,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
 use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use futures_util::TryStreamExt;
+use http_body_util::BodyDataStream;
+use hyper::body::{Bytes, Incoming};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use pcap_file::pcapng::{
     Block, PcapNgParseError, PcapNgParser,
     blocks::{
         enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption},
+        interface_statistics::InterfaceStatisticsOption,
         opt_common::CommonOption,
     },
 };
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
 
 use super::counted;
 use crate::{
@@ -44,32 +52,55 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, client: &Client) -> Result<()> {
+    // A named pipe opens only once it has a reader.
+    let sink = Sink::open(&options)?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut stream = client.stream("capture", &options.query).await?;
-    let mut sink = Sink::open(&options)?;
+    let mut signalled =
+        async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    let stream = client.stream("capture", &options.query).await?;
     eprintln!("Capturing. Ctrl-C ends it.");
-    let end = tokio::time::sleep(options.duration.unwrap_or(Duration::MAX));
-    let (mut end, mut looks) =
-        (std::pin::pin!(end), tokio::time::interval(Duration::from_millis(250)));
-    let outcome = loop {
-        tokio::select! {
-            piece = stream.try_next() => match piece {
-                Ok(Some(piece)) if sink.take(&piece)? => {}
-                Ok(Some(_)) => break Ok(()),
-                _ => break Err(anyhow::anyhow!("the daemon has ended the capture; its log says why")),
-            },
-            _ = looks.tick() => if sink.is_forsaken() { break Ok(()) },
-            _ = interrupt.recv() => break Ok(()),
-            _ = terminate.recv() => break Ok(()),
-            () = &mut end => break Ok(()),
-        }
+
+    // A write may block for ever, so it has a thread that nothing need wait for.
+    let (output, (pieces, to_write)) = (sink.file.try_clone()?, mpsc::channel(1));
+    let (finish, mut finished) = oneshot::channel();
+    thread::spawn(move || finish.send(sink.drain(to_write)));
+    let (outcome, patience) = tokio::select! {
+        outcome = relay(stream, pieces) => (outcome, Duration::MAX),
+        () = until_forsaken(&output) => (Ok(()), Duration::MAX),
+        () = sleep(options.duration.unwrap_or(Duration::MAX)) => (Ok(()), Duration::MAX),
+        () = signalled() => (Ok(()), Duration::from_secs(1)),
     };
-    eprintln!("Captured {}.", counted(sink.packets as usize, "packet"));
-    if sink.missed > 0 {
-        eprintln!("{} more came too fast; narrow the filter, or give --snaplen.", sink.missed);
+    let Sink { packets, missed, .. } = tokio::select! {
+        sink = &mut finished => sink??,
+        () = signalled() => bail!("the reader has not taken all that was captured"),
+        () = sleep(patience) => bail!("the reader has not taken all that was captured"),
+    };
+    eprintln!("Captured {}.", counted(packets as usize, "packet"));
+    if missed > 0 {
+        eprintln!("{missed} more came too fast; narrow the filter, or give --snaplen.");
     }
     outcome
+}
+
+/// Ends when the sink wants no more.
+async fn relay(mut stream: BodyDataStream<Incoming>, sink: mpsc::Sender<Bytes>) -> Result<()> {
+    loop {
+        let piece = tokio::select! {
+            piece = stream.try_next() => piece.ok().flatten(),
+            () = sink.closed() => return Ok(()),
+        };
+        _ = sink.send(piece.context("the daemon has ended the capture; its log says why")?).await;
+    }
+}
+
+/// Ends if it is a pipe that loses its reader. With no traffic, no write would tell.
+async fn until_forsaken(output: &File) {
+    let is_troubled =
+        || poll(&mut [PollFd::new(output.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1);
+    while !is_troubled() {
+        sleep(Duration::from_millis(250)).await;
+    }
 }
 
 struct Sink {
@@ -97,10 +128,11 @@ impl Sink {
         Ok(Self { file, as_text, parser: None, pending: Vec::new(), wanted, packets: 0, missed: 0 })
     }
 
-    /// Whether it is a pipe that has lost its reader. With no traffic, no write would tell.
-    fn is_forsaken(&self) -> bool {
-        let mut asked = [PollFd::new(self.file.as_fd(), PollFlags::empty())];
-        poll(&mut asked, PollTimeout::ZERO).is_ok_and(|troubled| troubled > 0)
+    fn drain(mut self, mut pieces: mpsc::Receiver<Bytes>) -> Result<Self> {
+        while let Some(piece) = pieces.blocking_recv()
+            && self.take(&piece)?
+        {}
+        Ok(self)
     }
 
     /// Returns whether it wants more.
@@ -122,14 +154,17 @@ impl Sink {
                 Err(error) => bail!("the daemon's capture is not pcapng: {error}"),
                 Ok(parsed) => parsed,
             };
-            if let Some(Block::EnhancedPacket(packet)) = block {
-                self.packets += 1;
-                for option in &packet.options {
-                    if let EnhancedPacketOption::DropCount(missed) = option {
-                        self.missed += missed;
+            match block {
+                Some(Block::EnhancedPacket(packet)) => {
+                    self.packets += 1;
+                    lines.extend(self.as_text.then(|| line(&packet)));
+                }
+                Some(Block::InterfaceStatistics(counts)) => {
+                    if let [InterfaceStatisticsOption::IsbOsDrop(missed)] = counts.options[..] {
+                        self.missed = missed;
                     }
                 }
-                lines.extend(self.as_text.then(|| line(&packet)));
+                _ => {}
             }
         }
         let whole = &bytes[..bytes.len() - rest.len()];

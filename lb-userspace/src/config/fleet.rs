@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Place, Service, file,
+    Config, Place, Service, file,
     problem::Report,
     validate::{distinct, or_default, required},
 };
@@ -62,7 +62,45 @@ pub fn sync(file: file::Sync, place: &Place, report: &mut Report) -> Option<Sync
     if let Some(peer) = peers.iter().find(|peer| peer.ip().is_unspecified()) {
         report.flag(place.key("peers"), format!("{peer} names no host"), "give its own address");
     }
+    if key_file.as_ref().is_some_and(|path| !path.0.starts_with('/')) {
+        report.flag(
+            place.key("key_file"),
+            "this path depends on where the daemon starts",
+            "give the full path",
+        );
+    }
     Some(Sync { listen: listen?.0, peers, key_file: key_file?.0.into() })
+}
+
+/// Whether two listeners cannot both be bound.
+pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    // `[::]` takes both families.
+    let covers = |wide: SocketAddr, narrow: SocketAddr| {
+        wide.ip() == narrow.ip()
+            || (wide.ip().is_unspecified() && (wide.is_ipv6() || narrow.is_ipv4()))
+    };
+    one.port() == other.port() && (covers(one, other) || covers(other, one))
+}
+
+pub fn check_listeners(config: &Config, report: &mut Report) {
+    let (sync, dns) = (config.sync.as_ref(), config.dns.as_ref());
+    let listeners = [
+        ("metrics", config.metrics),
+        ("sync", sync.map(|it| it.listen)),
+        ("dns", dns.map(|it| it.listen)),
+    ];
+    let listeners: Vec<_> =
+        listeners.into_iter().filter_map(|(key, it)| Some((key, it?))).collect();
+    for (nth, &(key, address)) in listeners.iter().enumerate() {
+        if let Some((other, _)) = listeners[..nth].iter().find(|(_, it)| overlap(*it, address)) {
+            let cause = format!("`{other}` and `{key}` both listen on port {}", address.port());
+            report.flag(
+                Place::default().key(key).key("listen"),
+                cause,
+                "give them different ports",
+            );
+        }
+    }
 }
 
 /// Whether DNS can carry it as a host's name.

@@ -19,7 +19,7 @@ mod values;
 
 use std::{fs::File, io::Read, path::Path};
 
-pub use fleet::{Announce, Dns, Sync};
+pub use fleet::{Announce, Dns, Sync, overlap};
 pub use health::{Check, Health, Http, Method, Tls};
 pub use model::*;
 pub use problem::{Flaw, Place, Problems, abridged};

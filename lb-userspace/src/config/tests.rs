@@ -243,6 +243,13 @@ fn each_flaw_in_the_fleet_s_keys_is_named() {
         ("127.0.0.1:9180", "9180", "f:8: \"9180\" is not an address and a port", "10.0.0.2:9180"),
         ("table: 100", "table: 254", "f:9: the host routes its own traffic", "such as 100"),
         (", key_file: /etc/weir/sync.key", "", "f:10: `key_file` is missing", "sync.key"),
+        ("/etc/weir/sync.key", "sync.key", "f:10: this path depends on where", "the full path"),
+        (
+            "127.0.0.1:9180",
+            "0.0.0.0:7400",
+            "f:10: `metrics` and `sync` both listen",
+            "different ports",
+        ),
         ("10.0.0.3", "0.0.0.0", "f:10: 0.0.0.0:7400 names no host", "its own address"),
         ("10.0.0.3:7400", "[]", "f:10: this list is empty", "one item"),
         ("10.0.0.3:7400", &peers, "f:10: there are more than 64 peers", "split"),

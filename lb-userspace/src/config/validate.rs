@@ -100,7 +100,7 @@ pub fn config(file: File, report: &mut Report) -> Config {
     let services: Vec<_> = services.into_iter().map(|(_, service)| service).collect();
     let announce = file.announce.and_then(Brief::long).unwrap_or_default();
     let (sync, dns) = (file.sync.and_then(Brief::long), file.dns.and_then(Brief::long));
-    Config {
+    let config = Config {
         interfaces,
         xdp: file.xdp.map(|mode| mode.0).unwrap_or_default(),
         hash_seed: file.hash_seed.map_or(0, |seed| seed.0.0),
@@ -110,7 +110,9 @@ pub fn config(file: File, report: &mut Report) -> Config {
         sync: sync.and_then(|sync| fleet::sync(sync, &top.key("sync"), report)),
         dns: dns.and_then(|dns| fleet::dns(dns, &services, &top.key("dns"), report)),
         services,
-    }
+    };
+    fleet::check_listeners(&config, report);
+    config
 }
 
 fn check_names(services: &[(Place, Service)], report: &mut Report) {

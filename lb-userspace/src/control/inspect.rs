@@ -14,10 +14,13 @@ use serde::de::DeserializeOwned;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::{Failure, Request, server::Daemon};
-use crate::inspect::{
-    capture::Encoder,
-    explain::{self, Explanation},
-    flows::{self, Format, Listing},
+use crate::{
+    inspect::{
+        capture::Encoder,
+        explain::{self, Explanation},
+        flows::{self, Format, Listing},
+    },
+    kernel::Reports,
 };
 
 /// How many pieces of a stream may wait for its reader.
@@ -70,7 +73,7 @@ pub async fn capture(
     let (reader, mut reports) = mpsc::channel(BACKLOG);
     daemon.ask(|reply| Request::Capture { query, reader, reply }).await??;
     let mut encoder = Encoder::new(&daemon.view.latest().await?)?;
-    let batches = stream::iter([Vec::new()])
+    let batches = stream::iter([Reports::default()])
         .chain(stream::poll_fn(move |context| reports.poll_recv(context)));
     let pieces = batches.map(move |batch| encoder.encode(&batch, &daemon.view.now()?));
     Ok(([(CONTENT_TYPE, "application/x-pcapng")], Body::from_stream(pieces)))

@@ -6,7 +6,7 @@ use super::balancer::{Balancer, InForce};
 use crate::{
     clock::Moment,
     config::Endpoint,
-    control::{Action, Command, Failure, Target},
+    control::{Action, Command, Failure, Target, status::printable},
     kernel::Sweep,
     ledger::{Admin, BackendRecord, Tenure, Unused},
 };
@@ -34,7 +34,7 @@ impl Balancer {
             }
         });
         outcome?;
-        log::info!("{}: {} {action}", target.service, target.backend);
+        log::info!("{}: {} {action}", printable(&target.service), target.backend);
 
         // Its flows must not come back with an `enable`.
         if let (Action::Set(Admin::Disabled), Some(InForce { plan, .. })) = (action, &self.in_force)

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::balancer::InForce;
-use crate::{config::Config, kernel::Attachment, network::Topology};
+use crate::{config::Config, control::status::printable, kernel::Attachment, network::Topology};
 
 pub fn interfaces(
     old: Option<&InForce>,
@@ -48,12 +48,17 @@ pub fn backends(old: Option<&InForce>, new: &InForce) {
                 continue;
             }
             match standing.complaint() {
-                Some(why) => log::warn!("{}: {} is down: {why}", service.name, backend.endpoint),
-                None => log::info!("{}: {} is up", service.name, backend.endpoint),
+                Some(why) => {
+                    log::warn!("{}: {} is down: {why}", printable(&service.name), backend.endpoint)
+                }
+                None => log::info!("{}: {} is up", printable(&service.name), backend.endpoint),
             }
         }
         if was_serving && !standings.iter().any(|standing| standing.serving) {
-            log::warn!("{}: no backend takes new connections, so they are rejected", service.name);
+            log::warn!(
+                "{}: no backend takes new connections, so they are rejected",
+                printable(&service.name)
+            );
         }
     }
 }
@@ -66,7 +71,7 @@ pub fn foreign_sources(config: &Config, topology: &Topology) {
         {
             log::warn!(
                 "{}: this host does not have the `snat` address {source}, so the backends' network must route it here",
-                service.name
+                printable(&service.name)
             );
         }
     }

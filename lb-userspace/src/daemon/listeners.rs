@@ -7,7 +7,12 @@ use std::{collections::HashMap, net::SocketAddr};
 use anyhow::{Context, Result};
 
 use super::View;
-use crate::{config::Config, dns, metrics, sync::Fleet, task::Task};
+use crate::{
+    config::{Config, overlap},
+    dns, metrics,
+    sync::Fleet,
+    task::Task,
+};
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 enum Role {
@@ -41,14 +46,8 @@ impl Listeners {
             if self.running.contains_key(&(role, address)) {
                 continue;
             }
-            // A wildcard and one address cannot have a port at once.
-            let is_in_the_way = |old: SocketAddr| {
-                old.port() == address.port()
-                    && (old.ip().is_unspecified() || address.ip().is_unspecified())
-            };
-            let in_the_way: Vec<_> = (self.running)
-                .extract_if(|&(other, old), _| other == role && is_in_the_way(old))
-                .collect();
+            let in_the_way: Vec<_> =
+                self.running.extract_if(|&(_, old), _| overlap(old, address)).collect();
             for (_, server) in in_the_way {
                 server.abort();
                 _ = server.await;

@@ -19,6 +19,7 @@ use pcap_file::{
         blocks::{
             enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption},
             interface_description::{InterfaceDescriptionBlock, InterfaceDescriptionOption},
+            interface_statistics::{InterfaceStatisticsBlock, InterfaceStatisticsOption},
             opt_common::CommonOption,
         },
     },
@@ -55,11 +56,11 @@ impl Query {
     pub fn tap(&self, config: &Config) -> Result<Tap, Failure> {
         let longest = Tap::ROOM as u32 - 1;
         Ok(Tap {
-            renewed: 0,
             filter: self.selection.filter(config)?,
             // As for tcpdump, zero means all.
             length: self.snaplen.filter(|&it| it != 0).map_or(longest, |it| it.min(longest)),
             drops_only: self.dropped.into(),
+            ..Tap::default()
         })
     }
 }
@@ -70,6 +71,7 @@ pub struct Encoder {
     interfaces: HashMap<u32, u32>,
     /// When the monotonic clock was at zero.
     boot: Duration,
+    missed: u64,
 }
 
 impl Encoder {
@@ -78,6 +80,7 @@ impl Encoder {
         let mut encoder = Self {
             writer: PcapNgWriter::new(Vec::new())?,
             interfaces: HashMap::new(),
+            missed: 0,
             boot: SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(uptime),
         };
         // Some readers refuse a file with no interface, even if it has no packet.
@@ -89,7 +92,7 @@ impl Encoder {
 
     /// The next piece of the stream.
     pub fn encode(&mut self, reports: &Reports, snapshot: &Snapshot) -> Result<Vec<u8>> {
-        for bytes in reports {
+        for bytes in &reports.each {
             let (report, bytes) = bytes.split_at(size_of::<Report>());
             let report: Report = bytemuck::pod_read_unaligned(report);
             let (before, after) = bytes.split_at(report.before.kept as usize);
@@ -99,13 +102,10 @@ impl Encoder {
             {
                 let Look { ifindex, length: original_len @ 1.., .. } = look else { continue };
                 let comment = CommonOption::Comment(Cow::Borrowed(&story));
-                let mut options = vec![
+                let options = vec![
                     EnhancedPacketOption::Flags(direction),
                     EnhancedPacketOption::Common(comment),
                 ];
-                if direction == INBOUND && report.missed > 0 {
-                    options.push(EnhancedPacketOption::DropCount(report.missed));
-                }
                 let packet = EnhancedPacketBlock {
                     interface_id: self.interface(ifindex, snapshot)?,
                     timestamp: self.boot + Duration::from_nanos(report.time),
@@ -115,6 +115,14 @@ impl Encoder {
                 };
                 self.writer.write_pcapng_block(packet).context("cannot encode a packet")?;
             }
+        }
+        if reports.missed > 0 {
+            self.missed += reports.missed;
+            self.writer.write_pcapng_block(InterfaceStatisticsBlock {
+                interface_id: 0,
+                timestamp: SystemTime::UNIX_EPOCH.elapsed()?,
+                options: vec![InterfaceStatisticsOption::IsbOsDrop(self.missed)],
+            })?;
         }
         Ok(std::mem::take(self.writer.get_mut()))
     }

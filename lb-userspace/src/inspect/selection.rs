@@ -29,9 +29,11 @@ pub struct Selection {
 }
 
 fn client(text: &str) -> Result<(IpNet, Option<u16>), Failure> {
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    // Servers that take both families log IPv4 clients as IPv6 addresses.
+    let host = |address: IpAddr| IpNet::from(address.to_canonical());
+    let network = text.parse().or_else(|_| text.parse().map(host));
     let parsed = network.map(|network| (network, None)).or_else(|_| {
-        text.parse::<SocketAddr>().map(|socket| (socket.ip().into(), Some(socket.port())))
+        text.parse().map(|socket: SocketAddr| (host(socket.ip()), Some(socket.port())))
     });
     parsed.map_err(|_| {
         Failure::usage(format!(

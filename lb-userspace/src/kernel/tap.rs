@@ -1,6 +1,6 @@
 //! Carrying captured packets from the program to whoever asked for them.
 
-use std::time::Duration;
+use std::{mem::offset_of, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use aya::maps::RingBuf;
@@ -19,8 +19,13 @@ const RING: usize = 16 << 20;
 const BATCH: usize = 256 << 10;
 const RENEWAL: Duration = Duration::from_millis(500);
 
-/// Each is a [`Report`](lb_common::tap::Report) and its bytes.
-pub type Reports = Vec<Box<[u8]>>;
+#[derive(Debug, Default)]
+pub struct Reports {
+    /// Each is a [`Report`](lb_common::tap::Report) and its bytes.
+    pub each: Vec<Box<[u8]>>,
+    /// How many have found no room since the last batch.
+    pub missed: u64,
+}
 
 #[derive(Clone, Debug)]
 pub struct Tapping {
@@ -47,30 +52,34 @@ pub fn relay(
     Tapping { tap, reader }: Tapping,
     clock: Clock,
 ) -> Result<Task> {
-    let settings = Mapped::take(object, "TAP")?;
+    let settings = Arc::new(Mapped::take(object, "TAP")?);
     settings.write(0, &[Tap { renewed: clock.now().bits().into(), ..tap }]);
     let ring = RingBuf::try_from(object.take_map("REPORTS").context("REPORTS")?)?;
     // SAFETY: the ring owns its descriptor, and never swaps it for another.
     let mut ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }
         .map_err(std::io::Error::from)?;
 
+    let lease = settings.clone();
     let renew = async move {
         loop {
             tokio::time::sleep(RENEWAL).await;
-            settings.words()[0].set(clock.now().bits().into());
+            lease.words()[offset_of!(Tap, renewed) / 8].set(clock.now().bits().into());
         }
     };
     let carry = async move {
+        let mut told = 0;
         while let Ok(mut ready) = ring.readable_mut().await {
-            let (mut reports, mut size) = (Reports::new(), 0);
+            let (mut reports, mut size) = (Reports::default(), 0);
             while size < BATCH {
                 let Some(report) = ready.get_inner_mut().next().map(|it| Box::from(&*it)) else {
                     ready.clear_ready();
                     break;
                 };
                 size += <[u8]>::len(&report);
-                reports.push(report);
+                reports.each.push(report);
             }
+            let missed = settings.words()[offset_of!(Tap, missed) / 8].get();
+            reports.missed = missed - std::mem::replace(&mut told, missed);
             if reader.send(reports).await.is_err() {
                 break;
             }

@@ -38,7 +38,9 @@ impl Key {
             "make one with `(umask 077; openssl rand -hex 32 > FILE)`, and copy it to each peer";
         let file = File::open(path)
             .map_err(|error| anyhow!("cannot read the sync key {name}: {error}; {make}"))?;
-        let is_private = file.metadata()?.permissions().mode().trailing_zeros() >= 3;
+        let metadata = file.metadata()?;
+        ensure!(metadata.is_file(), "the sync key {name} is not a file; {make}");
+        let is_private = metadata.permissions().mode().trailing_zeros() >= 3;
         ensure!(
             is_private,
             "anyone on this host may use the sync key {name}; run `chmod 600` on it"

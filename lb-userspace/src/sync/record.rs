@@ -86,12 +86,12 @@ pub struct Names {
     link_ids: Vec<(LinkId, LinkId)>,
     /// By family.
     gateways: [Option<Hop>; 2],
-    /// It changes when there is something new that a record could name.
+    /// It changes whenever a record that made no sense may have come to.
     pub fingerprint: u64,
 }
 
 impl Names {
-    pub fn refresh(&mut self, Snapshot { config, plan, ledger, topology, .. }: &Snapshot) {
+    pub fn refresh(&mut self, Snapshot { config, plan, ledger, topology, reloads, .. }: &Snapshot) {
         if Arc::ptr_eq(&self.plan, plan) {
             return;
         }
@@ -100,6 +100,7 @@ impl Names {
             backends: vec![Name::default(); plan.backends.len()],
             addresses: vec![Name::default(); plan.addresses.len()],
             links: vec![LinkId::NONE; ledger.links.len() + 1],
+            fingerprint: reloads.succeeded,
             ..Self::default()
         };
         for (&id, record) in &ledger.backends {

@@ -1,7 +1,7 @@
 //! `flows`, `explain` and `capture`.
 
 use std::{
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read},
     net::SocketAddr,
     path::Path,
     process::{Command, Stdio},
@@ -46,6 +46,14 @@ fn flows_lists_each_connection_and_filters_them() {
         let count = |filter: String| lab.weir.flows(&filter).len();
         assert_eq!(count(format!("--service web --backend {}", lab.backend("A").address)), on_a);
         assert_eq!(count(format!("--client {}", lab.client_address(3))), 1);
+        let backend = |port| SocketAddr::new(lab.backend("A").address, port);
+        let by_port =
+            [80, 81].map(|port| count(format!("--service web --backend {}", backend(port))));
+        assert_eq!(by_port, [on_a, 0]);
+        assert_eq!(
+            count("--client ::ffff:203.0.113.3".to_owned()),
+            usize::from(setup.family == Family::V4)
+        );
         assert_eq!(count(format!("--client {}", held[0].stream.local_addr().unwrap())), 1);
         let everyone = ["0.0.0.0/0", "::/0"].map(|all| count(format!("--client {all}")));
         assert_eq!(everyone, if setup.family == Family::V4 { [31, 0] } else { [0, 31] });
@@ -172,9 +180,22 @@ fn a_capture_ends_with_its_reader_and_loses_no_connection() {
     eventually("the tap is gone", || capturing.has_exited() && !is_tapped(&lab));
 
     // A reader that takes nothing holds up nothing.
-    let capturing = capture(&lab, "");
+    let mut capturing = capture(&lab, "");
+    connection.transfer(1 << 20).unwrap();
+    capturing.signal(Signal::SIGINT);
+    eventually("the tap is gone", || capturing.has_exited() && !is_tapped(&lab));
+
+    let mut capturing = capture(&lab, "");
     connection.transfer(20 << 20).unwrap();
-    capturing.signal(Signal::SIGKILL);
+    let mut pipe = capturing.0.stdout.take().unwrap();
+    io::copy(&mut (&mut pipe).take(12 << 20), &mut io::sink()).unwrap();
+    capturing.signal(Signal::SIGINT);
+    io::copy(&mut pipe, &mut io::sink()).unwrap();
+    let summary = io::read_to_string(capturing.0.stderr.take().unwrap()).unwrap();
+    assert!(summary.contains("more came too fast"), "{summary}");
+
+    eventually("the tap is gone", || !is_tapped(&lab));
+    drop(capture(&lab, ""));
     eventually("the tap is gone", || !is_tapped(&lab));
 
     let _capturing = capture(&lab, "");

@@ -156,6 +156,9 @@ fn one_whole_file_does_for_both_commands_and_a_hosts_settings_change_only_by_a_r
     lab.weir.edit(|config| config["limits"]["backends"] = json!(6));
     wait_for_revision(&lab.weir, large);
     assert_eq!(lab.answering(100), "ABC");
+    let page = lab.weir.scrape();
+    assert!(page.contains(&format!("\nweir_etcd_revision {large}\n")), "{page}");
+    assert!(page.contains("\nweir_etcd_connected "), "{page}");
 }
 
 #[test]

@@ -73,7 +73,9 @@ fn prometheus_scrapes_odd_names_raises_alerts_and_answers_the_whole_dashboard() 
     let served: Vec<_> =
         page.lines().filter(|it| it.starts_with("# TYPE")).flat_map(names).collect();
     assert!(served.iter().all(|name| documented.contains(name)), "{served:?}");
-    for name in names(&std::fs::read_to_string(RULES).unwrap()).chain(documented) {
+    // A fleet's are looked for where there is a fleet.
+    let is_alone = |name: &&str| !name.starts_with("weir_sync_") && !name.starts_with("weir_etcd_");
+    for name in names(&std::fs::read_to_string(RULES).unwrap()).chain(documented).filter(is_alone) {
         assert!(served.contains(&name), "{name} is not served");
     }
 

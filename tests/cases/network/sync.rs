@@ -104,6 +104,14 @@ fn sync_makes_up_for_a_partition_a_restart_and_a_late_config() {
     second.edit(|config| *config = all);
     wait_for_flows(&second, 60);
 
+    let skipped = |weir: &Weir| weir.status()["sync"]["peers"][0]["skipped"].as_u64().unwrap();
+    let before = skipped(&second);
+    lab.weir.edit(|config| config["services"][0]["affinity"] = json!("10m"));
+    lab.client.connect(lab.vip()).finish().unwrap();
+    eventually("the affinity is skipped", || skipped(&second) > before);
+    second.edit(|config| config["services"][0]["affinity"] = json!("10m"));
+    eventually("it is fetched again", || second.flows("--state affinity").len() == 1);
+
     lab.switch.ip("link set lb1-0 nomaster");
     eventually("the peer is down", || second.log().contains("is down: it has gone silent"));
     held.drain(..20).for_each(|connection| connection.finish().unwrap());
@@ -142,4 +150,15 @@ fn a_peer_with_the_wrong_key_gets_no_flows_and_gives_none() {
     second.reload();
     wait_for_flows(&lab.weir, 15);
     wait_for_flows(&second, 15);
+    eventually("the peer is live", || second.status()["sync"]["peers"][0]["state"] == "live");
+    let page = second.scrape();
+    for sample in ["peer_up{peer=\"10.0.0.2:7400\"} 1", "received_total{", "skipped_total{"] {
+        assert!(page.contains(&format!("\nweir_sync_{sample}")), "{page}");
+    }
+
+    // One listener may take over another's port.
+    second.edit(|config| {
+        (config["metrics"], config["sync"]["listen"]) =
+            (json!("0.0.0.0:7400"), json!("10.0.0.3:9180"));
+    });
 }
