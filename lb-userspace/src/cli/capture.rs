@@ -64,7 +64,7 @@ pub async fn run(options: Options, client: &Client) -> Result<()> {
     // A write may block for ever, so it has a thread that nothing need wait for.
     let (output, (pieces, to_write)) = (sink.file.try_clone()?, mpsc::channel(1));
     let (finish, mut finished) = oneshot::channel();
-    thread::spawn(move || finish.send(sink.drain(to_write)));
+    thread::spawn(move || _ = finish.send(sink.drain(to_write)));
     let (outcome, patience) = tokio::select! {
         outcome = relay(stream, pieces) => (outcome, Duration::MAX),
         () = until_forsaken(&output) => (Ok(()), Duration::MAX),

@@ -49,7 +49,7 @@ pub fn backends(old: Option<&InForce>, new: &InForce) {
             }
             match standing.complaint() {
                 Some(why) => {
-                    log::warn!("{}: {} is down: {why}", printable(&service.name), backend.endpoint)
+                    log::warn!("{}: {} is down: {why}", printable(&service.name), backend.endpoint);
                 }
                 None => log::info!("{}: {} is up", printable(&service.name), backend.endpoint),
             }
