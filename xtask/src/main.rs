@@ -88,17 +88,17 @@ fn target_folder() -> Result<PathBuf> {
 }
 
 /// Returns the folder with the binaries.
-fn build(shell: &Shell) -> Result<PathBuf> {
+fn build(shell: &Shell, more: &[&str]) -> Result<PathBuf> {
     // The build script would do this too, but cargo hides what it says.
     linker::prepare()?;
-    cmd!(shell, "cargo build --locked --release --workspace --bins").run()?;
+    cmd!(shell, "cargo build --locked --release --workspace --bins {more...}").run()?;
     Ok(target_folder()?.join("release"))
 }
 
 /// Hands the task over to the lab's binary.
 fn lab(shell: &Shell, needs: &[setup::Need], rest: &Rest) -> Result<()> {
     setup::programs(shell, &[setup::LAB, needs])?;
-    let mut lab = setup::as_root(build(shell)?.join("weir-lab"));
+    let mut lab = setup::as_root(build(shell, &[])?.join("weir-lab"));
     Err(lab.args(std::env::args_os().nth(1)).args(&rest.arguments).exec())
         .context("cannot run the lab")
 }
@@ -106,7 +106,7 @@ fn lab(shell: &Shell, needs: &[setup::Need], rest: &Rest) -> Result<()> {
 fn weir(shell: &Shell, arguments: &[OsString]) -> Result<()> {
     const WITHOUT_ROOT: [&str; 6] = ["check", "generate", "help", "import", "publish", "simulate"];
     const QUESTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
-    let binary = build(shell)?.join("weir");
+    let binary = build(shell, &[])?.join("weir");
     // Further on, such a word may be the name of a service.
     let harmless = arguments.first().is_none_or(|first| WITHOUT_ROOT.iter().any(|it| first == it))
         || arguments.iter().any(|argument| QUESTIONS.iter().any(|it| argument == it));
@@ -134,7 +134,8 @@ fn test(shell: &Shell, filters: &[OsString]) -> Result<()> {
     if filters.is_empty() {
         lint(shell)?;
     }
-    build(shell)?;
+    // Built apart from the tests, the binaries would get other features, and everything be built twice.
+    build(shell, &["--tests"])?;
     let runner = setup::sudo().map(|sudo| format!("--config=target.'cfg(unix)'.runner={sudo:?}"));
     let tests = cmd!(
         shell,
