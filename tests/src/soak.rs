@@ -88,10 +88,13 @@ pub fn run(mode: Mode, options: Options) -> Result<Report> {
             (0..options.events).take_while(|_| running()).map(|_| chaos.strike()).collect();
         drop(end);
         let recent = || {
+            let log = lab.weir.log();
+            let warnings: Vec<_> = log.lines().rev().filter(|it| it.contains("WARN")).collect();
             format!(
-                "{mode:?}, after {} events, the last being {:?}",
+                "{mode:?}, after {} events, the last being {:?}. The latest warnings:\n{}",
                 history.len(),
-                &history[history.len().saturating_sub(4)..]
+                &history[history.len().saturating_sub(10)..],
+                warnings[..warnings.len().min(10)].join("\n")
             )
         };
         let [exchanges, connects] = [exchanges, connects]

@@ -109,7 +109,7 @@ impl<M: Lines + ?Sized> Table<'_, M> {
         now: Tick,
         peers: &impl Peers,
     ) -> Result<Reservation, Refusal> {
-        let place = key.place(self.secret);
+        let place = self.place(key);
         let room = self.serves(key.family).then(|| self.find_room(place, now, peers));
         let room = room.flatten().ok_or(Refusal::Full)?;
         let reservation =

@@ -98,6 +98,11 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
     }
 
     #[inline(always)]
+    pub const fn place(&self, key: &Key) -> Place {
+        key.place(self.secret)
+    }
+
+    #[inline(always)]
     pub(super) fn slot(&self, index: u32) -> Option<Slot<'a>> {
         let word = index << self.kind.shift();
         let line = self.memory.line(self.part.slots + word / 8)?;
@@ -157,7 +162,7 @@ impl<'a, M: Lines + ?Sized> Table<'a, M> {
     /// Starts to bring the first of a key's slots into the cache.
     #[inline(always)]
     pub fn prefetch_home(&self, key: &Key) {
-        let home = self.home(key.place(self.secret));
+        let home = self.home(self.place(key));
         self.slot(home).map(|slot| slot.key.get());
         if key.family == Family::V6 {
             self.client_words(home).map(|(first, _)| first.get());

@@ -139,7 +139,7 @@ impl Inquiry<'_> {
     fn find(&self, kind: Kind, key: &Key) -> Option<Flow> {
         let Snapshot { store, plan, clock, .. } = self.snapshot;
         let table = store.table(kind, key.protocol);
-        let flow = table.find(key, key.place(&store.layout.secret));
+        let flow = table.find(key, table.place(key));
         flow.filter(|flow| !table.has_expired(flow.meta, clock.now(), &**plan))
     }
 

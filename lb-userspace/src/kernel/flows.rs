@@ -1,9 +1,9 @@
-//! Walks over the flow tables: counting, carrying over, and clearing out.
+//! Walks over the flow tables: counting, redirecting, and clearing out.
 
 use std::collections::HashMap;
 
 use lb_common::{
-    flow::{Flow, Key, Kind, Meta, Peers, Refusal, Table},
+    flow::{Flow, Key, Kind, Meta, Peers},
     ids::AddressId,
     link::Hop,
     net::Protocol,
@@ -11,18 +11,8 @@ use lb_common::{
     time::Tick,
 };
 
-use super::{mapped::Mapped, store::Store};
+use super::store::Store;
 use crate::{ledger::Unused, plan::Plan};
-
-fn living<'a>(
-    table: &'a Table<Mapped>,
-    plan: &'a Plan,
-    now: Tick,
-) -> impl Iterator<Item = (Key, Flow)> {
-    table
-        .flows(0..table.capacity())
-        .filter(move |(_, flow)| !table.has_expired(flow.meta, now, plan))
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Occupancy {
@@ -53,32 +43,6 @@ impl Census {
         }
         census
     }
-}
-
-/// Copies the previous table's flows, but for those that the data plane has moved already.
-/// Returns how many confirmed ones found no room.
-pub fn carry(store: &Store, plan: &Plan, now: impl Fn() -> Tick) -> usize {
-    let mut lost = 0;
-    for (old, new) in store.previous_tables().iter().flatten().zip(store.tables()) {
-        let mut time = now();
-        for (count, (key, flow)) in
-            living(old, plan, time).filter(|(key, _)| new.serves(key.family)).enumerate()
-        {
-            if count.is_multiple_of(4096) {
-                time = now();
-            }
-            let copy = || match new.admit(&key, flow.meta.backend(), time, plan) {
-                Ok(reservation) => Some(new.transplant(&reservation, &key, &flow, plan)),
-                Err(Refusal::Full) => Some(false),
-                Err(Refusal::Contended) => None,
-            };
-            let arrived = (0..100).find_map(|_| {
-                new.find(&key, key.place(&store.layout.secret)).map(|_| true).or_else(copy)
-            });
-            lost += usize::from(arrived != Some(true) && flow.meta.state().is_active());
-        }
-    }
-    lost
 }
 
 /// Sends replies that went to a neighbour's old MAC address to its new one.

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod attach;
+mod carry;
 mod clock;
 mod diverter;
 mod events;
@@ -100,18 +101,23 @@ impl Kernel {
         }
         self.replace(plan, &self.store.layout.clone())?;
         while self.store.layout.previous_flows.is_some() {
-            let lost = flows::carry(&self.store, plan, || self.now().unwrap_or_default());
-            if lost > 0 {
-                log::warn!("{lost} flows found no room in the resized table");
-            }
-            let mut carried = self.store.layout.clone();
-            carried.previous_flows = None;
-            if let Err(error) = self.replace(plan, &carried) {
+            if let Err(error) = self.finish_resize(plan) {
                 log::warn!("the old flow table stays in memory for now: {error:#}");
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Empties the previous flow table, and puts in force a program that does without it.
+    fn finish_resize(&mut self, plan: &Plan) -> Result<()> {
+        let lost = carry::all(&self.store, plan, self.clock()?);
+        if lost > 0 {
+            log::warn!("{lost} flows found no room in the resized table");
+        }
+        let mut carried = self.store.layout.clone();
+        carried.previous_flows = None;
+        self.replace(plan, &carried)
     }
 
     /// Updates the running program's backends, if it has room for them and `suits`.

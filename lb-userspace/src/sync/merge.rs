@@ -73,7 +73,7 @@ impl Merger<'_> {
         let table = store.table(kind, key.protocol);
         // The data plane may change the flow under us.
         (0..3).find_map(|_| {
-            let Some(ours) = table.find(&key, key.place(&store.layout.secret)) else {
+            let Some(ours) = table.find(&key, table.place(&key)) else {
                 return self.insert(&table, &key, &theirs, record);
             };
             let step = if table.has_expired(ours.meta, self.now, plan) {

@@ -1,7 +1,8 @@
 //! Floods, full tables, and ports that run out.
 
-use std::{collections::HashSet, net::SocketAddr};
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
+use nix::sys::signal::Signal::{SIGHUP, SIGKILL};
 use weir_lab::{
     Family, Mode,
     driver::{Driver, Template, step},
@@ -10,6 +11,7 @@ use weir_lab::{
     json,
     lab::Subnet,
     rig::{BALANCER_MAC, Fate, Rig},
+    wait::pause,
 };
 
 use crate::story::{NAT, Story, rigs, with_port};
@@ -125,5 +127,30 @@ fn when_the_nat_ports_run_out_only_new_flows_fail() {
         );
         assert!(flows.iter().all(|(client, sent)| rig.reply(sent, ACK).to == *client));
         eventually("the log tells of it", || rig.weir.log().contains("the NAT ports ran out"));
+    }
+}
+
+#[test]
+fn a_daemon_that_is_killed_while_it_resizes_the_table_loses_no_flow() {
+    let mut config = Rig::config(Mode::Dsr, Family::V4, Family::V4);
+    config["limits"]["flows"] = json!(1_500_000);
+    let mut rig = Rig::with(config);
+    // So many take long enough to move that the kill comes in the middle.
+    flood(&rig, Rig::vip(Family::V4), true, 0, 1_000_000);
+    let flows = |rig: &Rig| rig.weir.status()["tables"][1]["flows"].as_u64().unwrap();
+    let before = flows(&rig);
+    assert!(before > 900_000, "{before}");
+
+    let program = |rig: &Rig| rig.weir.namespace.link("eth0")["xdp"]["prog"]["id"].clone();
+    for limit in [1_600_000, 1_700_000] {
+        let old = program(&rig);
+        rig.weir.config["limits"]["flows"] = json!(limit);
+        rig.weir.write_config();
+        rig.weir.daemon.as_ref().unwrap().signal(SIGHUP);
+        eventually("the new table is in use", || program(&rig) != old);
+        pause(Duration::from_millis(60));
+        rig.weir.stop(SIGKILL);
+        rig.weir.start();
+        assert_eq!(flows(&rig), before);
     }
 }
