@@ -12,6 +12,7 @@ mod schema;
 mod service;
 pub(crate) mod shared;
 mod size;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod validate;

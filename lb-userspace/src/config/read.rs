@@ -9,7 +9,7 @@ use serde_yaml::{Mapping, Value};
 use super::{
     file::File,
     problem::{Flaw, Place, Report, Step, abridged},
-    size,
+    size, spelling,
     values::{List, closest},
 };
 
@@ -20,10 +20,12 @@ const QUOTE_IPV6: &str =
 pub fn document(text: &str) -> Result<Value, (usize, Flaw)> {
     size::check(text)?;
     check_spaces(text)?;
-    let mut document = serde_yaml::from_str(text).map_err(|error| {
+    let explain = |error: serde_yaml::Error| {
         let line = error.location().map_or(1, |location| location.line());
         syntax_flaw(text, line, &error.to_string())
-    })?;
+    };
+    let mut document = serde_yaml::from_str(text).map_err(explain)?;
+    spelling::restore(text, &mut document).map_err(explain)?;
     merge(&mut document);
     match &mut document {
         Value::Null => {

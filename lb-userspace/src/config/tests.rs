@@ -51,6 +51,20 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
     }
 }
 
+#[test]
+fn text_that_looks_like_a_number_is_kept_as_typed() {
+    let file = |word: &str| {
+        let health = "    health: {<<: *probe, rise: 2.0}\n    hash: !!str flow\n";
+        let start = format!("x-word: &word {word}\nx-probe: &probe {{type: http, body: *word}}\n");
+        start + &PLAIN.replace("web", word).replace("eth0", word) + health
+    };
+    for word in ["1.10", "2.0", "0x1f", "1e3", "True", "80"] {
+        let config = parse(&file(word)).unwrap();
+        assert_eq!(&*config.services[0].name, word);
+        assert_eq!(Ok(config), parse(&file(&format!("'{word}'"))));
+    }
+}
+
 /// A text in a valid file, its replacement, and the cause and mend that the message gives.
 type Case<'a> = (&'a str, &'a str, &'a str, &'a str);
 
