@@ -75,6 +75,7 @@ mod host {
     };
 
     impl super::Word {
+        #[inline]
         fn atomic(&self) -> &AtomicU64 {
             // SAFETY: the cell is aligned, and this process reaches it in no other way.
             unsafe { AtomicU64::from_ptr(self.0.get()) }

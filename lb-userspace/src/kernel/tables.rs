@@ -1,15 +1,9 @@
 //! The lookup tables, shared among pools with the same members.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    num::NonZero,
-    thread,
-};
+use std::collections::{HashMap, VecDeque};
 
-use lb_common::{
-    service::{LookupTable, SLOTS},
-    word::Word,
-};
+use lb_common::service::{LookupTable, SLOTS};
+use rayon::prelude::*;
 
 use super::mapped::Mapped;
 use crate::{
@@ -65,22 +59,7 @@ impl Tables {
             });
             built.users += 1;
         }
-        let cpus = if missing.len() > 1 {
-            thread::available_parallelism().map_or(1, NonZero::get)
-        } else {
-            1
-        };
-        let fill = |share: &[Need]| -> Vec<_> {
-            share.iter().map(|&need| self.fill(need, predecessor)).collect()
-        };
-        let mut shares = missing.chunks(missing.len().div_ceil(cpus).max(1));
-        let own = shares.next().unwrap_or_default();
-        let loans: Vec<_> = thread::scope(|scope| {
-            let others: Vec<_> = shares.map(|share| scope.spawn(|| fill(share))).collect();
-            let others =
-                others.into_iter().flat_map(|it| it.join().expect("building does not panic"));
-            fill(own).into_iter().chain(others).collect()
-        });
+        let loans: Vec<_> = missing.par_iter().map(|&need| self.fill(need, predecessor)).collect();
         for ((recipe, _), loans) in missing.into_iter().zip(loans) {
             self.in_use.get_mut(recipe).expect("it was entered above").loans = loans;
         }
@@ -105,12 +84,11 @@ impl Tables {
 
     fn read(&self, recipe: &Recipe) -> Rendered {
         let Built { index, loans, .. } = &self.in_use[recipe];
-        let words: Vec<_> =
-            self.memory.element::<LookupTable>(*index as usize).iter().map(Word::get).collect();
-        Rendered {
-            slots: bytemuck::cast_slice(&words)[..SLOTS as usize].to_vec(),
-            loans: loans.clone(),
-        }
+        let words = self.memory.element::<LookupTable>(*index as usize).iter();
+        let quartets: Vec<[u16; 4]> = words.map(|word| bytemuck::cast(word.get())).collect();
+        let mut slots = quartets.into_flattened();
+        slots.truncate(SLOTS as usize);
+        Rendered { slots, loans: loans.clone() }
     }
 
     /// Of a table that has been [acquired](Self::acquire).

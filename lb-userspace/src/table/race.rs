@@ -16,11 +16,11 @@ const FREE: u16 = u16::MAX;
 pub struct Track<const M: u32> {
     /// One fixed shuffle of `0..M`, which keeps two backends' probes from falling into step.
     order: Vec<u32>,
-    /// Where each number lies in `order`.
-    rank: Vec<u32>,
     /// When a backend of weight 1 makes each probe: the harmonic sum, about `-ln(1 - k/M)`. This
     /// spaces the probes as if each slot had an independent exponential clock.
     clock: Vec<u64>,
+    /// The same times, by the number in `order`.
+    arrival: Vec<u64>,
 }
 
 /// A slot whose owner is out.
@@ -78,9 +78,9 @@ impl<const M: u32> Track<M> {
             *time += Self::UNIT / u64::from(M - k);
             Some(*time)
         });
-        let mut rank = vec![0; M as usize];
-        (0..).zip(&order).for_each(|(place, &step)| rank[step as usize] = place);
-        Self { order, rank, clock: clock.collect() }
+        let (clock, mut arrival) = (clock.collect(), vec![0; M as usize]);
+        order.iter().zip(&clock).for_each(|(&step, &time)| arrival[step as usize] = time);
+        Self { order, clock, arrival }
     }
 
     /// About how many probes are made at a time. It does not affect the result.
@@ -100,11 +100,50 @@ impl<const M: u32> Track<M> {
         }
         let lent =
             (0..).zip(table.iter_mut()).filter(|(_, owner)| !members[usize::from(**owner)].live);
-        let loans = lent
+        let loans: Vec<_> = lent
             .map(|(slot, owner)| Loan { slot, owner: std::mem::replace(owner, FREE) })
             .collect();
-        self.race(table, Self::runners(members, |member| member.live, 3), window);
+        let runners = Self::runners(members, |member| member.live, 3);
+        let slots: Vec<_> = loans.iter().map(|loan| loan.slot as usize).collect();
+        // Past this, probing is the quicker way to find who comes first.
+        let is_few = (slots.len() * runners.len()) as u64 <= 2 * u64::from(M);
+        if !(is_few && self.walkover(table, &runners, &slots)) {
+            self.race(table, runners, window);
+        }
         loans
+    }
+
+    /// Gives each slot to whoever reaches it first. That is how the race would end, unless it takes
+    /// someone past a floor or a ceiling. Then it gives none, and returns false.
+    fn walkover(&self, table: &mut [u16], runners: &[Runner], slots: &[usize]) -> bool {
+        let mut first = vec![Hit(u128::MAX); slots.len()];
+        for (index, runner) in runners.iter().enumerate() {
+            for (first, hit) in first.iter_mut().zip(self.hits_on(slots, index, runner)) {
+                *first = hit.min(*first);
+            }
+        }
+        for hit in first {
+            table[hit.slot()] = runners[hit.runner()].position;
+        }
+        let owned = Self::tally(table, runners);
+        let is_fair = (runners.iter())
+            .all(|it| (it.floor..=it.ceiling).contains(&owned[usize::from(it.position)]));
+        if !is_fair {
+            for &slot in slots {
+                table[slot] = FREE;
+            }
+        }
+        is_fair
+    }
+
+    /// How many slots each position owns. The free ones are counted last.
+    fn tally(table: &[u16], runners: &[Runner]) -> Vec<u32> {
+        let past = runners.last().map_or(0, |last| last.position + 1);
+        let mut owned = vec![0; usize::from(past) + 1];
+        for &owner in table {
+            owned[usize::from(owner.min(past))] += 1;
+        }
+        owned
     }
 
     /// Each may miss its ideal share by `percent`, or by one slot.
@@ -134,13 +173,8 @@ impl<const M: u32> Track<M> {
 
     /// Fills the free slots.
     fn race(&self, table: &mut [u16], mut runners: Vec<Runner>, window: u64) {
-        // The free slots are counted past the last runner's.
-        let past = runners.last().map_or(0, |last| last.position + 1);
-        let mut owned = vec![0_u32; usize::from(past) + 1];
-        for &owner in &*table {
-            owned[usize::from(owner.min(past))] += 1;
-        }
-        let mut free = owned[usize::from(past)];
+        let owned = Self::tally(table, &runners);
+        let mut free = owned[owned.len() - 1];
         for runner in &mut runners {
             runner.owned = owned[usize::from(runner.position)];
         }
@@ -234,19 +268,58 @@ impl<const M: u32> Track<M> {
 
     /// Probing finds the last few slots slowly, so this works out when each runner reaches each.
     fn last_hits(&self, table: &[u16], runners: &[Runner], hits: &mut Vec<Hit>) {
-        let modulus = u64::from(M);
         let free: Vec<_> = (0..table.len()).filter(|&slot| table[slot] == FREE).collect();
         for (index, runner) in runners.iter().enumerate() {
-            // By Fermat, a number to the power of M - 2 is its inverse.
-            let inverse = (0..=M.ilog2()).rev().fold(1, |power, bit| {
-                power * power % modulus * if (M - 2) >> bit & 1 == 1 { runner.skip } else { 1 }
-                    % modulus
-            });
-            hits.extend(free.iter().map(|&slot| {
-                let step = (slot as u64 + modulus - runner.offset) * inverse % modulus;
-                Hit::new(self.clock[self.rank[step as usize] as usize] / runner.weight, index, slot)
-            }));
+            hits.extend(self.hits_on(&free, index, runner));
         }
         hits.sort_unstable();
+    }
+
+    /// When a runner reaches each of these slots.
+    fn hits_on(&self, slots: &[usize], index: usize, runner: &Runner) -> impl Iterator<Item = Hit> {
+        let modulus = u64::from(M);
+        // By Fermat, a number to the power of M - 2 is its inverse.
+        let inverse = (0..=M.ilog2()).rev().fold(1, |power, bit| {
+            power * power % modulus * if (M - 2) >> bit & 1 == 1 { runner.skip } else { 1 }
+                % modulus
+        });
+        slots.iter().map(move |&slot| {
+            let step = (slot as u64 + modulus - runner.offset) * inverse % modulus;
+            Hit::new(self.arrival[step as usize] / runner.weight, index, slot)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walkover_ends_as_the_race_would() {
+        const M: u32 = 4099;
+        let (track, window) = (Track::<M>::new(), Track::<M>::WINDOW);
+        let mut walkovers = 0;
+        for pool in 0..500 {
+            let member = |n: u64| Member {
+                identity: mix(pool << 8 | n),
+                weight: 1 + (pool % 2 * n) as u32,
+                live: n != 1,
+            };
+            let members: Vec<_> = (0..3 + pool % 12).map(member).collect();
+            let runners = || Track::<M>::runners(&members, |member| member.live, 3);
+            let mut raced = track.fill(&members, window);
+            let slots: Vec<_> = (0..raced.len()).filter(|&slot| raced[slot] == 1).collect();
+            for &slot in &slots {
+                raced[slot] = FREE;
+            }
+
+            let mut walked = raced.clone();
+            if track.walkover(&mut walked, &runners(), &slots) {
+                walkovers += 1;
+                track.race(&mut raced, runners(), window);
+            }
+            assert_eq!(walked, raced);
+        }
+        assert!((50..450).contains(&walkovers), "{walkovers}");
     }
 }
