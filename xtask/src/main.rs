@@ -1,6 +1,7 @@
 //! The project's chores. Each installs what it needs, builds as the user, and takes root only to run.
 
 mod linker;
+mod notices;
 mod package;
 mod setup;
 

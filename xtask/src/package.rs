@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 use xshell::{Shell, cmd};
 
-use crate::{linker, setup, target_folder, workspace};
+use crate::{linker, notices, setup, target_folder, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -85,6 +85,7 @@ fn lay_out(shell: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
     cmd!(shell, "cp -r README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs config {doc}")
         .quiet()
         .run()?;
+    shell.write_file(doc.join("NOTICES"), notices::gather(shell)?)?;
     cmd!(shell, "ln -s config {doc}/examples").quiet().run()?;
     let units = shell.create_dir(prefix.join("lib/systemd/system"))?;
     shell.copy_file("config/weir.service", units)?;

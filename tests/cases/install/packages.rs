@@ -38,6 +38,8 @@ fn assert_complete(system: &System, prefix: &str) {
         grep -q drain fish/vendor_completions.d/weir.fish
         grep -q drain zsh/*/_weir
         grep -q services weir/weir.schema.json
+        grep -q '^aya-ebpf v.*MIT' doc/weir/NOTICES
+        grep -q '^=====.* tokio v' doc/weir/NOTICES
         weir check -c doc/weir/examples/dsr.yaml
         ls doc/weir/{{README.md,docs/install.md,LICENSE-MIT,LICENSE-APACHE}}"
     ));
