@@ -137,6 +137,7 @@ fn test(shell: &Shell, filters: &[OsString]) -> Result<()> {
     }
     // Built apart from the tests, the binaries would get other features, and everything be built twice.
     build(shell, &["--tests"])?;
+    notices::prepare(shell)?;
     let runner = setup::sudo().map(|sudo| format!("--config=target.'cfg(unix)'.runner={sudo:?}"));
     let tests = cmd!(
         shell,

@@ -3,17 +3,30 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::{target_folder, workspace};
+
 const FILE_NAMES: [&str; 5] = ["COPYING", "COPYRIGHT", "LICENCE", "LICENSE", "NOTICE"];
 
+/// The file that holds them. It is kept until the lock file changes, so that the tests can make
+/// packages as root, who may have no cargo.
+pub fn prepare(shell: &Shell) -> Result<PathBuf> {
+    let file = target_folder()?.join("NOTICES");
+    let changed = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    if changed(&file) < changed(&workspace().join("Cargo.lock")) {
+        shell.write_file(&file, gather(shell)?)?;
+    }
+    Ok(file)
+}
+
 /// Each crate with its terms, and then each distinct text once.
-pub fn gather(shell: &Shell) -> Result<String> {
+fn gather(shell: &Shell) -> Result<String> {
     let tree = cmd!(
         shell,
         "cargo tree --locked --package lb-userspace --package lb-ebpf --all-features --edges normal,no-proc-macro --prefix none"

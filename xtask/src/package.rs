@@ -85,7 +85,7 @@ fn lay_out(shell: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
     cmd!(shell, "cp -r README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs config {doc}")
         .quiet()
         .run()?;
-    shell.write_file(doc.join("NOTICES"), notices::gather(shell)?)?;
+    shell.copy_file(notices::prepare(shell)?, &doc)?;
     cmd!(shell, "ln -s config {doc}/examples").quiet().run()?;
     let units = shell.create_dir(prefix.join("lib/systemd/system"))?;
     shell.copy_file("config/weir.service", units)?;
