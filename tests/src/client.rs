@@ -50,7 +50,9 @@ impl Client {
 
     fn socket(&self, from: Option<SocketAddr>, to: SocketAddr, kind: Type) -> io::Result<Socket> {
         let socket = self.namespace.enter(|| Socket::new(Domain::for_address(to), kind, None))?;
-        socket.set_reuse_address(true)?;
+        // Left to choose, Linux may give two such UDP sockets one port, and one of them all replies.
+        let has_port = from.is_some_and(|from| from.port() != 0);
+        socket.set_reuse_address(has_port || kind == Type::STREAM)?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
         from.map_or(Ok(()), |from| socket.bind(&from.into()))?;
