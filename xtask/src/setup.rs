@@ -43,6 +43,7 @@ pub const PACKAGE: &[Need] = &[("dpkg-deb", ["dpkg"; 3]), ("strip", ["binutils";
 /// What the tests need beside all of the above.
 pub const TESTS: &[Need] = &[
     ("ping", ["iputils-ping", "iputils", "iputils"]),
+    ("sysctl", ["procps", "procps-ng", "procps-ng"]),
     ("unshare", ["util-linux"; 3]),
     ("setpriv", ["util-linux"; 3]),
     ("script", ["bsdutils", "util-linux-script", "util-linux"]),
