@@ -4,7 +4,7 @@ mod bird;
 mod keepalived;
 mod load;
 
-use std::{collections::BTreeMap, fs, net::SocketAddr, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeMap, net::SocketAddr};
 
 pub use bird::Bird;
 pub use keepalived::Keepalived;
@@ -34,10 +34,8 @@ pub trait Partner {
 
 /// Has the members of a fleet of this size share their flows.
 pub fn share_flows(lab: &mut Lab, size: u8) {
-    let key = lab.file("sync.key", "a key for this lab, and for nothing else\n");
-    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).expect("the file is ours");
     let peers: Vec<_> = (1..=size).map(sync_address).collect();
-    lab.weir.config["sync"] = json!({"peers": peers, "key_file": key});
+    lab.weir.share_flows(sync_address(0), &peers, "a key for this lab, and for nothing else\n");
 }
 
 fn sync_address(number: u8) -> SocketAddr {

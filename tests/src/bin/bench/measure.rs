@@ -21,6 +21,13 @@ use super::{
 /// Weir's figure, and each peer's.
 pub struct Figures(pub f64, pub Vec<f64>);
 
+impl Figures {
+    pub fn median(rounds: &[Self]) -> Self {
+        let of = |time: &dyn Fn(&Self) -> f64| median(rounds.iter().map(time).collect());
+        Self(of(&|it| it.0), (0..rounds[0].1.len()).map(|peer| of(&|it| it.1[peer])).collect())
+    }
+}
+
 /// What is sent in a round.
 pub struct Load<'a> {
     pub template: Template,
@@ -52,7 +59,7 @@ pub fn inside<T: Send>(
     outcome
 }
 
-pub fn round(driver: &mut Driver, program: &Xdp, load: &Load, packets: u32) -> Result<f64> {
+fn turn(driver: &mut Driver, program: &Xdp, load: &Load, packets: u32) -> Result<f64> {
     let own = driver.idle(program, &load.template, packets)?.nanoseconds;
     let outcome = driver.send(program, &load.template, packets)?;
     let as_expected = if load.forwarded {
@@ -64,6 +71,13 @@ pub fn round(driver: &mut Driver, program: &Xdp, load: &Load, packets: u32) -> R
     Ok(if as_expected { outcome.nanoseconds - own } else { f64::NAN })
 }
 
+/// A turn for Weir, and then one for each peer. The driver must have the load's script.
+pub fn round(subject: &mut Subject, peers: &[Peer], load: &Load, packets: u32) -> Result<Figures> {
+    let mut time = |program| turn(&mut subject.driver, program, load, packets);
+    let ours = time(subject.rig.program())?;
+    Ok(Figures(ours, peers.iter().map(|peer| time(&peer.program)).collect::<Result<_>>()?))
+}
+
 pub fn measure(
     subject: &mut Subject,
     peers: &[Peer],
@@ -73,15 +87,9 @@ pub fn measure(
     let before = subject.rig.weir.total("packets");
     subject.driver.set_script(load.script);
     subject.driver.stride = load.stride;
-    let mut times = vec![Vec::new(); 1 + peers.len()];
-    for _ in 0..options.rounds {
-        let programs =
-            [subject.rig.program()].into_iter().chain(peers.iter().map(|peer| &peer.program));
-        for (program, times) in programs.zip(&mut times) {
-            times.push(round(&mut subject.driver, program, load, options.packets)?);
-        }
-    }
-    ensure!(times[0].iter().all(|time| !time.is_nan()), "Weir gave the wrong verdict");
+    let rounds = (0..options.rounds).map(|_| round(subject, peers, load, options.packets));
+    let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    ensure!(rounds.iter().all(|round| !round.0.is_nan()), "Weir gave the wrong verdict");
     let is_request = load.forwarded
         && load.template.to == subject.requests(Flows::tcp(Family::of(load.template.to))).to;
     let expected = if is_request { u64::from(options.rounds * options.packets) } else { 0 };
@@ -89,8 +97,7 @@ pub fn measure(
         subject.rig.weir.total("packets") - before == expected,
         "Weir did not count every packet as forwarded"
     );
-    let mut medians = times.into_iter().map(median);
-    Ok(Figures(medians.next().unwrap_or_default(), medians.collect()))
+    Ok(Figures::median(&rounds))
 }
 
 /// Packets of `count` flows, drawn by `draw`. The script is too long for a branch predictor to learn.

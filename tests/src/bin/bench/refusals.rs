@@ -2,12 +2,12 @@
 
 mod files;
 
-use std::{fs, process::Command, time::Instant};
+use std::{fs, process::Command};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use weir_lab::{Weir, process::built};
 
-use super::{median, print, strings};
+use super::{milliseconds, print, strings};
 
 pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -16,16 +16,13 @@ pub fn run() -> Result<()> {
     for (name, cause, make) in files::CASES {
         let text = make();
         fs::write(&path, &text)?;
-        let mut times = Vec::new();
-        for _ in 0..5 {
-            let began = Instant::now();
+        let time = milliseconds(|_| {
             let message =
                 Weir::refusal(Command::new(built("weir")).args(["check", "-c"]).arg(&path), 2);
-            times.push(began.elapsed().as_secs_f64() * 1e3);
-            ensure!(message.contains(cause), "{name} was refused for another cause: {message}");
-        }
+            assert!(message.contains(cause), "{name} was refused for another cause: {message}");
+        });
         let size = text.len().div_ceil(1024).to_string();
-        rows.push(vec![name.to_owned(), size, format!("{:.0}", median(times))]);
+        rows.push(vec![name.to_owned(), size, time]);
     }
     let title =
         "Milliseconds until `check` has refused a file, from its process's start to its end.";

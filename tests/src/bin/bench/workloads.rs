@@ -2,8 +2,7 @@
 
 use std::{fs, sync::Barrier};
 
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use lb_common::{driver::Step, flow::Kind};
 use weir_lab::{
     Family, Mode,
@@ -162,7 +161,7 @@ fn connections(subject: &mut Subject, peers: &[Peer], options: &Options) -> Resu
     const BURST: u32 = 50_000;
     let flows = Flows::tcp(Family::V4);
     let template = subject.requests(flows);
-    let mut times = vec![Vec::new(); 1 + peers.len()];
+    let mut rounds = Vec::new();
     for burst in 0..options.rounds {
         // A hundred connections are open at a time.
         let groups = ((1 << 29) | (burst * BURST)..).step_by(100).take(BURST as usize / 100);
@@ -173,24 +172,14 @@ fn connections(subject: &mut Subject, peers: &[Peer], options: &Options) -> Resu
         };
         let script: Vec<_> = groups.flat_map(steps).collect();
         subject.driver.set_script(&script);
-        let programs =
-            [subject.rig.program()].into_iter().chain(peers.iter().map(|peer| &peer.program));
-        for (program, times) in programs.zip(&mut times) {
-            times.push(round(
-                &mut subject.driver,
-                program,
-                &Load::of(template.clone(), &script),
-                4 * BURST,
-            )?);
-        }
+        rounds.push(round(subject, peers, &Load::of(template.clone(), &script), 4 * BURST)?);
         pause(std::time::Duration::from_millis(if peers.is_empty() { 0 } else { 1100 }));
     }
     ensure!(
         subject.rig.weir.status()["tables"][0]["flows"] == options.rounds * BURST,
         "Weir did not track every connection"
     );
-    let mut medians = times.into_iter().map(median);
-    Ok(Figures(medians.next().unwrap_or_default(), medians.collect()))
+    Ok(Figures::median(&rounds))
 }
 
 fn two_cpus(options: &Options) -> Result<()> {
