@@ -12,6 +12,13 @@ pub const LARGEST_MTU: u16 = 16_384;
 #[repr(transparent)]
 pub struct Mac(pub u64);
 
+impl Mac {
+    pub const fn octets(self) -> [u8; 6] {
+        let [octets @ .., _, _] = self.0.to_le_bytes();
+        octets
+    }
+}
+
 impl From<[u8; 6]> for Mac {
     fn from(octets: [u8; 6]) -> Self {
         let mut word = [0; 8];
@@ -22,9 +29,9 @@ impl From<[u8; 6]> for Mac {
 
 impl core::fmt::Display for Mac {
     fn fmt(&self, f: &mut core::fmt::Formatter) -> core::fmt::Result {
-        let octets = self.0.to_le_bytes();
+        let octets = self.octets();
         write!(f, "{:02x}", octets[0])?;
-        octets[1..6].iter().try_for_each(|octet| write!(f, ":{octet:02x}"))
+        octets[1..].iter().try_for_each(|octet| write!(f, ":{octet:02x}"))
     }
 }
 

@@ -68,7 +68,7 @@ impl Herald {
 
 impl News {
     fn frame(self) -> Result<Vec<u8>> {
-        let [mac @ .., _, _] = self.mac.0.to_le_bytes();
+        let mac = self.mac.octets();
         let mut frame = Vec::new();
         match self.vip {
             // RFC 5227, section 2.3.

@@ -17,7 +17,6 @@ use herald::{Herald, News};
 use wish::Wish;
 
 use crate::{
-    config::Announce,
     daemon::{Presence, Snapshot},
     kernel::Pins,
     network::{Claim, Claims, Venue},
@@ -61,7 +60,7 @@ impl Announcer {
 
     /// Announces what can serve, and withdraws the rest. It logs a failure, and will try again.
     pub async fn follow(&mut self, snapshot: &Snapshot, pins: &Pins) -> Result<()> {
-        let is_off = snapshot.config.announce == Announce::default();
+        let is_off = !snapshot.config.announce.is_on();
         if is_off && self.venues.is_empty() && self.wish.venues.is_empty() {
             return Ok(());
         }

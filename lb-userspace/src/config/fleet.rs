@@ -18,6 +18,12 @@ pub struct Announce {
     pub arp: bool,
 }
 
+impl Announce {
+    pub fn is_on(self) -> bool {
+        self.route_table.is_some() || self.arp
+    }
+}
+
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Sync {
     pub listen: SocketAddr,
@@ -72,6 +78,35 @@ pub fn sync(file: file::Sync, place: &Place, report: &mut Report) -> Option<Sync
     Some(Sync { listen: listen?.0, peers, key_file: key_file?.0.into() })
 }
 
+/// A server that a config may ask for.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub enum Role {
+    Metrics,
+    Sync,
+    Dns,
+}
+
+impl Role {
+    pub const fn key(self) -> &'static str {
+        match self {
+            Self::Metrics => "metrics",
+            Self::Sync => "sync",
+            Self::Dns => "dns",
+        }
+    }
+}
+
+impl Config {
+    pub fn listeners(&self) -> impl Iterator<Item = (Role, SocketAddr)> + use<> {
+        let addresses = [
+            (Role::Metrics, self.metrics),
+            (Role::Sync, self.sync.as_ref().map(|sync| sync.listen)),
+            (Role::Dns, self.dns.as_ref().map(|dns| dns.listen)),
+        ];
+        addresses.into_iter().filter_map(|(role, address)| Some((role, address?)))
+    }
+}
+
 /// Whether two listeners cannot both be bound.
 pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
     // `[::]` takes both families.
@@ -83,14 +118,7 @@ pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
 }
 
 pub fn check_listeners(config: &Config, report: &mut Report) {
-    let (sync, dns) = (config.sync.as_ref(), config.dns.as_ref());
-    let listeners = [
-        ("metrics", config.metrics),
-        ("sync", sync.map(|it| it.listen)),
-        ("dns", dns.map(|it| it.listen)),
-    ];
-    let listeners: Vec<_> =
-        listeners.into_iter().filter_map(|(key, it)| Some((key, it?))).collect();
+    let listeners: Vec<_> = config.listeners().map(|(role, it)| (role.key(), it)).collect();
     for (nth, &(key, address)) in listeners.iter().enumerate() {
         if let Some((other, _)) = listeners[..nth].iter().find(|(_, it)| overlap(*it, address)) {
             let cause = format!("`{other}` and `{key}` both listen on port {}", address.port());

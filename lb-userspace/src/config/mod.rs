@@ -20,11 +20,13 @@ mod values;
 
 use std::{fs::File, io::Read, path::Path};
 
-pub use fleet::{Announce, Dns, Sync, overlap};
+pub use fleet::{Announce, Dns, Role, Sync, overlap};
 pub use health::{Check, Health, Http, Method, Tls};
 pub use model::*;
+use problem::Report;
 pub use problem::{Flaw, Place, Problems, abridged};
 pub use schema::schema;
+use serde_yaml::Value;
 
 /// Far above what the largest limits take to write down.
 pub const LARGEST_FILE: u64 = 32 << 20;
@@ -69,11 +71,20 @@ impl Source {
     }
 
     pub fn parse(&self) -> Result<Config, Problems> {
-        let mut report = problem::Report::default();
-        let document = read::document(&self.text)
-            .map_err(|(line, flaw)| Problems::at_line(&self.name, line, flaw))?;
-        let config =
-            read::typed(document, &mut report).map(|file| validate::config(file, &mut report));
+        self.judge(self.document()?, validate::config)
+    }
+
+    fn document(&self) -> Result<Value, Problems> {
+        read::document(&self.text).map_err(|(line, flaw)| Problems::at_line(&self.name, line, flaw))
+    }
+
+    fn judge(
+        &self,
+        document: impl Into<Value>,
+        rules: impl FnOnce(file::File, &mut Report) -> Config,
+    ) -> Result<Config, Problems> {
+        let mut report = Report::default();
+        let config = read::typed(document.into(), &mut report).map(|file| rules(file, &mut report));
         match config {
             Some(config) if report.is_empty() => Ok(config),
             _ => Err(report.locate(self)),
@@ -82,7 +93,7 @@ impl Source {
 
     /// An objection that only the host can raise, such as a missing interface.
     pub fn object(&self, place: Place, flaw: Flaw) -> Problems {
-        let mut report = problem::Report::default();
+        let mut report = Report::default();
         report.add(place, flaw);
         report.locate(self)
     }

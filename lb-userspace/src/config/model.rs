@@ -203,9 +203,7 @@ impl Endpoint {
             text.rsplit_once(':').filter(with_port).map_or((text, None), |(a, p)| (a, Some(p)));
         (address.trim_matches(['[', ']']), port)
     }
-}
 
-impl Endpoint {
     /// Whether an operator who writes this may mean a backend at that address and, if it has one, port.
     pub fn names(self, address: IpAddr, port: Option<u16>) -> bool {
         self.address == address && self.port.zip(port).is_none_or(|(named, own)| named == own)

@@ -6,8 +6,8 @@
 use serde_yaml::{Mapping, Value};
 
 use super::{
-    Config, Flaw, LARGEST_FILE, Limits, Place, Problems, Service, Source, file::File, fleet,
-    problem::Report, read, validate, values::Brief,
+    Config, Flaw, LARGEST_FILE, Limits, Place, Problems, Service, Source, fleet, validate,
+    values::Brief,
 };
 
 const VERSION: u32 = 1;
@@ -116,23 +116,11 @@ impl Source {
     }
 
     fn keys(&self) -> Result<Mapping, Problems> {
-        let refuse = |(line, flaw)| Problems::at_line(&self.name, line, flaw);
-        match read::document(&self.text).map_err(refuse)? {
-            Value::Mapping(keys) => Ok(keys),
-            _ => Err(refuse((1, Flaw::new("it has no keys", "compare it with docs/etcd.md")))),
-        }
-    }
-
-    fn judge(
-        &self,
-        keys: Mapping,
-        rules: impl FnOnce(File, &mut Report) -> Config,
-    ) -> Result<Config, Problems> {
-        let mut report = Report::default();
-        match read::typed(keys.into(), &mut report).map(|file| rules(file, &mut report)) {
-            Some(config) if report.is_empty() => Ok(config),
-            _ => Err(report.locate(self)),
-        }
+        let Value::Mapping(keys) = self.document()? else {
+            let flaw = Flaw::new("it has no keys", "compare it with docs/etcd.md");
+            return Err(Problems::at_line(&self.name, 1, flaw));
+        };
+        Ok(keys)
     }
 }
 

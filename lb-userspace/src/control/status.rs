@@ -186,7 +186,7 @@ impl Status {
             );
         Self {
             presence: snapshot.presence,
-            announces: config.announce != config::Announce::default(),
+            announces: config.announce.is_on(),
             reloads: snapshot.reloads.clone(),
             etcd: snapshot.etcd.status(),
             sync: config.sync.as_ref().map(|_| snapshot.peers.status()),

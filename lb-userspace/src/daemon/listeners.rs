@@ -8,31 +8,15 @@ use anyhow::{Context, Result};
 
 use super::View;
 use crate::{
-    config::{Config, overlap},
+    config::{Config, Role, overlap},
     dns, metrics,
     sync::Fleet,
     task::Task,
 };
 
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-enum Role {
-    Metrics,
-    Dns,
-    Sync,
-}
-
 pub struct Listeners {
     view: View,
     running: HashMap<(Role, SocketAddr), Task>,
-}
-
-fn wanted(config: &Config) -> impl Iterator<Item = (Role, SocketAddr)> + use<> {
-    let addresses = [
-        (Role::Metrics, config.metrics),
-        (Role::Dns, config.dns.as_ref().map(|dns| dns.listen)),
-        (Role::Sync, config.sync.as_ref().map(|sync| sync.listen)),
-    ];
-    addresses.into_iter().filter_map(|(role, address)| Some((role, address?)))
 }
 
 impl Listeners {
@@ -42,7 +26,7 @@ impl Listeners {
 
     /// Starts those of a config that is to come, so that a taken port fails the change.
     pub async fn open(&mut self, config: &Config, fleet: &Fleet) -> Result<()> {
-        for (role, address) in wanted(config) {
+        for (role, address) in config.listeners() {
             if self.running.contains_key(&(role, address)) {
                 continue;
             }
@@ -52,12 +36,13 @@ impl Listeners {
                 server.abort();
                 _ = server.await;
             }
-            let (key, server) = match role {
-                Role::Metrics => ("metrics", metrics::listen(address, self.view.clone())),
-                Role::Dns => ("dns", dns::listen(address, self.view.clone())),
-                Role::Sync => ("sync", fleet.listen(address)),
+            let server = match role {
+                Role::Metrics => metrics::listen(address, self.view.clone()),
+                Role::Sync => fleet.listen(address),
+                Role::Dns => dns::listen(address, self.view.clone()),
             };
-            let server = server.with_context(|| format!("`{key}` cannot listen on {address}"))?;
+            let server =
+                server.with_context(|| format!("`{}` cannot listen on {address}", role.key()))?;
             self.running.insert((role, address), server);
         }
         Ok(())
@@ -66,6 +51,6 @@ impl Listeners {
     /// Leaves just those of the config in force, whatever became of the one that was to come.
     pub async fn keep(&mut self, config: &Config, fleet: &Fleet) {
         self.open(config, fleet).await.unwrap_or_else(|error| log::error!("{error:#}"));
-        self.running.retain(|key, _| wanted(config).any(|wanted| wanted == *key));
+        self.running.retain(|key, _| config.listeners().any(|wanted| wanted == *key));
     }
 }

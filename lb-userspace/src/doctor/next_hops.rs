@@ -34,6 +34,7 @@ pub struct Ways {
 #[derive(Clone, Copy)]
 pub struct Way {
     pub route: Route,
+    pub mtu: u16,
     pub door: Door,
     pub is_on_segment: bool,
 }
@@ -57,14 +58,16 @@ pub async fn check(site: &Site, wire: &Wire, report: &mut Report) -> Result<Ways
     }
     routes.retain(|backend, _| !blocked.contains_key(backend));
     let gateways = site.topology.default_gateways.iter().copied();
-    let hops = routes.values().map(|route| route.next_hop).chain(gateways).collect();
+    let hops = routes.values().map(|(route, _)| route.next_hop).chain(gateways).collect();
     let mut ways = Ways { doors: resolve(site, wire, hops).await?, ..Ways::default() };
 
     let mut silent = Vec::new();
-    for (backend, route) in routes {
+    for (backend, (route, mtu)) in routes {
         let is_on_segment = route.next_hop.address == backend;
         match ways.doors.get(&route.next_hop) {
-            Some(&door) => _ = ways.backends.insert(backend, Way { route, door, is_on_segment }),
+            Some(&door) => {
+                _ = ways.backends.insert(backend, Way { route, mtu, door, is_on_segment });
+            }
             None => silent.push(((!is_on_segment).then_some(route.next_hop.address), backend)),
         }
     }
@@ -78,20 +81,11 @@ pub async fn check(site: &Site, wire: &Wire, report: &mut Report) -> Result<Ways
     Ok(ways)
 }
 
-fn route(site: &Site, service: &Service, backend: IpAddr) -> Result<Route, Obstacle> {
-    let route = site.topology.routes[&backend].clone().map_err(Obstacle::NoRoute)?;
-    let NextHop { ifindex, address } = route.next_hop;
+fn route(site: &Site, service: &Service, backend: IpAddr) -> Result<(Route, u16), Obstacle> {
+    let (route, mtu) = site.wiring.route(backend, service.mode, &site.topology)?;
     let needs_source =
         service.tunnel.is_some() || (service.mode == Mode::FullNat && service.snat.is_empty());
-    if !site.serves(ifindex) {
-        Err(Obstacle::OtherInterface(site.name(ifindex).to_owned()))
-    } else if service.mode == Mode::Dsr && address != backend {
-        Err(Obstacle::BehindGateway(address))
-    } else if needs_source && route.source.is_none() {
-        Err(Obstacle::NoSource)
-    } else {
-        Ok(route)
-    }
+    if needs_source && route.source.is_none() { Err(Obstacle::NoSource) } else { Ok((route, mtu)) }
 }
 
 /// Asks afresh, and not through the kernel, whose table may be stale or too small for them all.

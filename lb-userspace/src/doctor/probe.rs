@@ -100,11 +100,6 @@ impl Envelope {
     }
 }
 
-pub fn octets(mac: Mac) -> [u8; 6] {
-    let [octets @ .., _, _] = mac.0.to_le_bytes();
-    octets
-}
-
 /// Asks who has `target`, and gives the MAC address at which everyone concerned listens.
 ///
 /// It tells only the truth about its sender, so no cache learns a wrong address from it.
@@ -114,7 +109,7 @@ pub fn solicitation(own: Mac, from: IpAddr, target: IpAddr) -> (Packet, Mac) {
             let from = if let IpAddr::V4(from) = from { from } else { Ipv4Addr::UNSPECIFIED };
             let request = ArpEthIpv4Packet {
                 operation: ArpOperation::REQUEST,
-                sender_mac: octets(own),
+                sender_mac: own.octets(),
                 sender_ipv4: from.octets(),
                 target_mac: [0; 6],
                 target_ipv4: target.octets(),
@@ -126,7 +121,7 @@ pub fn solicitation(own: Mac, from: IpAddr, target: IpAddr) -> (Packet, Mac) {
         }
         IpAddr::V6(target) => {
             // RFC 4861, section 4.3, with the option that gives the source's link-layer address.
-            let body = [&target.octets()[..], &[1, 1], &octets(own)].concat();
+            let body = [&target.octets()[..], &[1, 1], &own.octets()].concat();
             let [.., x, y, z] = target.octets();
             let group = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0).to_bits();
             let to = Ipv6Addr::from_bits(group | target.to_bits() & 0xff_ffff).into();

@@ -6,7 +6,7 @@ use lb_common::{backend::Mode, net::Protocol};
 
 use super::{probe::Tunnel, shell::quote};
 use crate::{
-    config::{Announce, Config, Endpoint, XdpMode},
+    config::{Config, Endpoint, XdpMode},
     control::status::{self, Status},
     kernel::Hook,
     ledger::Admin,
@@ -54,7 +54,7 @@ impl Subject {
             interfaces: config.interfaces.clone(),
             xdp: if config.xdp == XdpMode::Generic { Hook::Generic } else { Hook::Native },
             services: services.collect(),
-            announces: config.announce != Announce::default(),
+            announces: config.announce.is_on(),
             status: None,
             reload: None,
         }

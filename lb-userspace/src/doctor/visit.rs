@@ -129,7 +129,7 @@ impl Visit {
             }
         });
         let claims = self.duties.keys().map(|&duty| self.try_arp(site, wire, duty));
-        let room = async { self.try_size(site, wire, answer?.0).await };
+        let room = async { self.try_size(wire, answer?.0).await };
         let (duties, claims, room) = tokio::join!(join_all(duties), join_all(claims), room);
         duties.into_iter().chain(claims).chain([room]).flatten().collect()
     }
@@ -173,15 +173,13 @@ impl Visit {
     }
 
     /// A router tells Weir of a narrow link, but within a segment a large frame just vanishes.
-    async fn try_size(&self, site: &Site, wire: &Wire, control: Knock) -> Option<Lapse> {
+    async fn try_size(&self, wire: &Wire, control: Knock) -> Option<Lapse> {
         let tunnels = self.duties.keys().filter_map(|duty| match duty {
             Duty::Hold(_, tunnel) => tunnel.filter(|_| self.way.is_on_segment),
             Duty::Reply(_) => None,
         });
         let wanted = CLIENT_MTU + tunnels.max()?.overhead(Family::of(self.backend));
-        let link = site.topology.devices.get(&self.way.door.ifindex)?;
-        let route = self.way.route.mtu.filter(|&mtu| mtu > 0).unwrap_or(u32::MAX);
-        let mtu = wanted.min(link.mtu.min(route) as usize);
+        let mtu = wanted.min(self.way.mtu.into());
         let answer = wire.knock(Knock { size: mtu, ..control }).await;
         answer.is_none().then_some(Lapse::DropsFramesOf(mtu))
     }

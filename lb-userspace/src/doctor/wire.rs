@@ -176,7 +176,7 @@ impl Wire {
 
     /// Sends a packet in its turn. One that the interface refuses is as good as lost.
     pub async fn tell(&self, to: Door, packet: &Packet) {
-        let octets = probe::octets(to.mac);
+        let octets = to.mac.octets();
         let turn = self.next_turn.get().max(Instant::now());
         self.next_turn.set(turn + if octets[0] & 1 == 0 { UNICAST_GAP } else { BROADCAST_GAP });
         sleep_until(turn).await;

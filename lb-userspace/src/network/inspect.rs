@@ -17,7 +17,6 @@ use rtnetlink::{
     packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload},
     packet_route::{
         RouteNetlinkMessage as Message,
-        address::{AddressAttribute, AddressMessage},
         link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp},
         nsid::{NsidAttribute, NsidMessage},
     },
@@ -71,23 +70,17 @@ pub async fn topology(destinations: BTreeSet<IpAddr>) -> Result<Arc<Topology>> {
 }
 
 pub async fn neighbours() -> Result<HashMap<NextHop, Entry>> {
-    Ok(Netlink::open()?.0.neighbours().await?.into_iter().collect())
-}
-
-fn connect() -> Result<Handle> {
-    let (connection, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
-    tokio::spawn(connection);
-    Ok(handle)
+    Ok(Netlink::connect()?.neighbours().await?.into_iter().collect())
 }
 
 pub async fn details() -> Result<BTreeMap<u32, Details>> {
-    let handle = connect()?;
-    let links = handle.link().get().execute().map_ok(|link| (link.header.index, describe(&link)));
+    let netlink = Netlink::connect()?;
+    let links =
+        netlink.0.link().get().execute().map_ok(|link| (link.header.index, describe(&link)));
     let mut devices: BTreeMap<_, _> =
         links.try_collect().await.context("cannot list the interfaces")?;
-    let mut addresses = handle.address().get().execute();
-    while let Some(message) = addresses.try_next().await.context("cannot list the addresses")? {
-        devices.entry(message.header.index).or_default().addresses.extend(network(&message));
+    for address in netlink.addresses().await? {
+        devices.entry(address.ifindex).or_default().addresses.push(address.prefix);
     }
     Ok(devices)
 }
@@ -111,18 +104,8 @@ fn describe(link: &LinkMessage) -> Details {
     }
 }
 
-fn network(message: &AddressMessage) -> Option<IpNet> {
-    // With a `peer`, `Address` is the peer's, and only `Local` is ours.
-    let addresses = message.attributes.iter().filter_map(|attribute| match attribute {
-        AddressAttribute::Local(address) => Some((true, *address)),
-        AddressAttribute::Address(address) => Some((false, *address)),
-        _ => None,
-    });
-    IpNet::new(addresses.max()?.1, message.header.prefix_len).ok()
-}
-
 pub async fn peer(id: PeerId) -> Result<Peer> {
-    let handle = connect()?;
+    let Netlink(handle) = Netlink::connect()?;
     let mut request = handle.link().get().match_index(id.ifindex);
     request.message_mut().attributes.extend(id.namespace.map(LinkAttribute::IfNetnsId));
     let link = request.execute().try_next().await?.context("it is gone")?;

@@ -50,15 +50,20 @@ pub enum Notice {
 pub struct Netlink(pub(super) Handle);
 
 impl Netlink {
+    /// For questions alone.
+    pub fn connect() -> Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
     pub fn open() -> Result<(Self, impl Stream<Item = Notice> + Unpin + use<>)> {
         use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv4Rule, Ipv6Ifaddr, Ipv6Route, Link, Neigh};
         // Notices have a socket of their own, so that a burst of them cannot push out an answer.
         let groups = [Link, Neigh, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule];
         let (listener, _, notices) =
             rtnetlink::new_multicast_connection(&groups).context("cannot watch netlink")?;
-        let (asker, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
         tokio::spawn(listener);
-        tokio::spawn(asker);
         let notices = notices.filter_map(|(message, _)| {
             std::future::ready(match message.payload {
                 NetlinkPayload::InnerMessage(Message::NewNeighbour(message)) => {
@@ -75,7 +80,7 @@ impl Netlink {
                 _ => Some(Notice::Other),
             })
         });
-        Ok((Self(handle), notices))
+        Ok((Self::connect()?, notices))
     }
 
     pub async fn devices(&self) -> Result<BTreeMap<u32, Device>> {

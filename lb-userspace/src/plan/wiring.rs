@@ -10,7 +10,7 @@ use lb_common::{
 use super::Facts;
 use crate::{
     ledger::Ledger,
-    network::{NextHop, Topology},
+    network::{NextHop, Route, Topology},
 };
 
 /// A device that the program is attached to.
@@ -96,32 +96,43 @@ impl Wiring {
         Some(Hop::new(*ledger.links.get(name)?, topology.neighbours.get(&next_hop)?.mac?))
     }
 
+    /// The route to a backend and the MTU along it, if `mode` can use that route.
+    pub fn route(
+        &self,
+        backend: IpAddr,
+        mode: Mode,
+        topology: &Topology,
+    ) -> Result<(Route, u16), Obstacle> {
+        let route = topology.routes.get(&backend).ok_or(Obstacle::Unresolved(backend))?;
+        let route = route.clone().map_err(Obstacle::NoRoute)?;
+        let next_hop = route.next_hop;
+        let Some((_, link)) = self.links.get(&next_hop.ifindex) else {
+            let name = topology.devices.get(&next_hop.ifindex).map(|device| device.name.clone());
+            return Err(Obstacle::OtherInterface(name.unwrap_or_default()));
+        };
+        if mode == Mode::Dsr && next_hop.address != backend {
+            return Err(Obstacle::BehindGateway(next_hop.address));
+        }
+        let mtu = route.mtu.filter(|&mtu| mtu > 0).unwrap_or(u32::MAX).min(link.mtu.into());
+        Ok((route, mtu as u16))
+    }
+
     pub(super) fn path(
         &self,
         backend: IpAddr,
         mode: Mode,
         Facts { topology, ledger, .. }: &Facts,
     ) -> Path {
-        let blocked = |obstacle| Path { obstacle: Some(obstacle), ..Path::default() };
-        let route = match topology.routes.get(&backend) {
-            Some(Ok(route)) => route,
-            Some(Err(why)) => return blocked(Obstacle::NoRoute(why.clone())),
-            None => return blocked(Obstacle::Unresolved(backend)),
+        let (Route { next_hop, source, .. }, mtu) = match self.route(backend, mode, topology) {
+            Ok(way) => way,
+            Err(obstacle) => return Path { obstacle: Some(obstacle), ..Path::default() },
         };
-        let next_hop = route.next_hop;
-        let Some((_, link)) = self.links.get(&next_hop.ifindex) else {
-            let name = topology.devices.get(&next_hop.ifindex).map(|device| device.name.clone());
-            return blocked(Obstacle::OtherInterface(name.unwrap_or_default()));
-        };
-        if mode == Mode::Dsr && next_hop.address != backend {
-            return blocked(Obstacle::BehindGateway(next_hop.address));
-        }
         let hop = self.hop(next_hop, ledger, topology);
         let silent = topology.neighbours.get(&next_hop).is_some_and(|neighbour| neighbour.silent);
         Path {
             hop: hop.unwrap_or_default(),
-            source: route.source,
-            mtu: route.mtu.filter(|&mtu| mtu > 0).unwrap_or(u32::MAX).min(link.mtu.into()) as u16,
+            source,
+            mtu,
             obstacle: (hop.is_none() || silent).then_some(Obstacle::Unresolved(next_hop.address)),
         }
     }
